@@ -1,0 +1,3 @@
+//! The `ucp` command.
+
+fn main() {}

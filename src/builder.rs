@@ -1,0 +1,283 @@
+//! A worker's settings.
+
+use std::time::{Duration, Instant};
+use std::{env, fmt, io};
+
+use ucp_shm::Shm;
+use ucp_tcp::Tcp;
+use ucp_transport::{Network, Traits, Transport};
+
+use crate::engine::{Alarm, Engine, Owner};
+use crate::protocol::{Limits, Protocol, Routes};
+use crate::{Context, Error, ErrorKind, LocalWorker, Mode, PassedOver, Result, TcpDriver, Worker};
+
+/// Builds a worker. What is set here takes precedence over the environment.
+///
+/// ```
+/// let worker = ucp::Builder::new().transports(["tcp"]).memory_budget(64 << 20).build()?;
+/// # Ok::<(), ucp::Error>(())
+/// ```
+#[must_use]
+pub struct Builder {
+    context: Option<Context>,
+    transports: Option<Vec<String>>,
+    tcp_driver: Option<TcpDriver>,
+    network: Option<Box<dyn Network>>,
+    extra: Vec<Box<dyn Transport>>,
+    limits: Limits,
+    peer_timeout: Duration,
+    spin: Duration,
+    thread: bool,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            context: None,
+            transports: None,
+            tcp_driver: None,
+            network: None,
+            extra: Vec::new(),
+            limits: Limits {
+                memory_budget: 256 << 20,
+                max_announced: 1_000_000,
+                max_message: 4 << 30,
+                backlog: 4096,
+                connect_timeout: Duration::from_secs(30),
+                handshake_timeout: Duration::from_secs(10),
+                linger: Duration::from_secs(5),
+            },
+            peer_timeout: Duration::from_secs(20),
+            spin: Duration::from_micros(50),
+            thread: true,
+        }
+    }
+}
+
+impl Builder {
+    /// The default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Shares memory and windows with the other workers of `context`.
+    pub fn context(mut self, context: &Context) -> Self {
+        self.context = Some(context.clone());
+        self
+    }
+
+    /// Limits the transports, and orders them for the endpoints that this worker connects. The
+    /// default is `UCP_TRANSPORTS`, or else `shm,tcp`.
+    pub fn transports(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.transports = Some(names.into_iter().map(|name| name.as_ref().to_owned()).collect());
+        self
+    }
+
+    /// The default is `UCP_TCP_DRIVER` (`epoll` or `io_uring`), or else epoll. io_uring needs a
+    /// [`LocalWorker`] or a progress thread.
+    pub fn tcp_driver(mut self, driver: TcpDriver) -> Self {
+        self.tcp_driver = Some(driver);
+        self
+    }
+
+    /// Whether a [`Worker`] has a progress thread, as it does by default.
+    pub fn thread(mut self, thread: bool) -> Self {
+        self.thread = thread;
+        self
+    }
+
+    /// The bytes that the worker may keep for messages and stream data that have not been received.
+    /// The default is 256 MiB. Each open endpoint adds 256 KiB.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.limits.memory_budget = bytes;
+        self
+    }
+
+    /// How many messages may wait here by their header alone, before later sends wait at their
+    /// sender. The default is a million. Each open endpoint adds 64.
+    pub fn max_announced(mut self, messages: usize) -> Self {
+        self.limits.max_announced = messages;
+        self
+    }
+
+    /// The longest message for which a library-sized receive allocates. The default is 4 GiB, and
+    /// the least 64 KiB.
+    pub fn max_message(mut self, bytes: usize) -> Self {
+        self.limits.max_message = bytes;
+        self
+    }
+
+    /// How many connections may wait on each listener before more are rejected. The default is 4096.
+    pub fn backlog(mut self, connections: usize) -> Self {
+        self.limits.backlog = connections;
+        self
+    }
+
+    /// The timeout of a connect that is given none. The default is 30 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.limits.connect_timeout = timeout;
+        self
+    }
+
+    /// How long an incoming connection may take over its handshake. The default is 10 s.
+    pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
+        self.limits.handshake_timeout = timeout;
+        self
+    }
+
+    /// How long a peer's host may leave keepalive probes unanswered before the peer counts as lost.
+    /// The default is 20 s, and the least 2 s. A process that is only slow or stopped is never lost.
+    pub fn peer_timeout(mut self, timeout: Duration) -> Self {
+        self.peer_timeout = timeout;
+        self
+    }
+
+    /// How long dropping the worker waits for what was sent to be confirmed, and how long a close
+    /// that has been confirmed waits for the peer's own. The default is 5 s.
+    pub fn linger(mut self, linger: Duration) -> Self {
+        self.limits.linger = linger;
+        self
+    }
+
+    /// How long a waiter keeps looking, after the last sign of life, before it sleeps. The default
+    /// is 50 µs.
+    pub fn spin(mut self, spin: Duration) -> Self {
+        self.spin = spin;
+        self
+    }
+
+    /// Replaces TCP and shared memory with another network, such as a simulated one. The
+    /// environment is then ignored, and a network with a virtual clock gets no progress thread.
+    pub fn network(mut self, network: impl Network + 'static) -> Self {
+        self.network = Some(Box::new(network));
+        self
+    }
+
+    /// Adds a transport of one's own, which by default is tried before the built-in ones.
+    pub fn add_transport(mut self, transport: impl Transport + 'static) -> Self {
+        self.extra.push(Box::new(transport));
+        self
+    }
+
+    /// Builds a worker that can be shared between threads.
+    pub fn build(self) -> Result<Worker> {
+        let thread = self.thread && self.network.as_ref().is_none_or(|it| it.now().is_none());
+        let started = self.start(thread).and_then(|mut owner| {
+            if thread {
+                owner.spawn_thread().map_err(|it| Error::system(ErrorKind::OutOfResources, &it))?;
+            }
+            Ok(owner)
+        });
+        started.map(Worker::from_owner).map_err(|error| error.during(STARTING))
+    }
+
+    /// Builds a worker for this thread alone.
+    pub fn build_local(self) -> Result<LocalWorker> {
+        self.start(true).map(LocalWorker::from_owner).map_err(|error| error.during(STARTING))
+    }
+
+    /// `has_home` says that some thread lives as long as the worker.
+    fn start<M: Mode>(mut self, has_home: bool) -> Result<Owner<M>> {
+        if self.limits.max_message < Traits::MAX_EAGER {
+            return Err(invalid(format!("max_message must be at least {}", Traits::MAX_EAGER)));
+        }
+        let context = self.context.take().unwrap_or_default();
+        context.check_process()?;
+        let mut routes = self.routes(has_home)?;
+        let (alarm, descriptor) = Alarm::new(&mut routes).map_err(system)?;
+        context.add_worker(&alarm.mailbox);
+        let now = routes.network.now().unwrap_or_else(Instant::now);
+        let protocol = Protocol::new(context.clone(), routes, self.limits, crate::random, now);
+        let engine = Engine::new(protocol.map_err(system)?, alarm, self.spin);
+        Ok(Owner::new(engine, descriptor, context, self.limits.linger))
+    }
+
+    fn routes(&mut self, has_home: bool) -> Result<Routes> {
+        let mut transports = std::mem::take(&mut self.extra);
+        let mut wanted = self.transports.take().map(|names| (names, "the builder"));
+        let network = match self.network.take() {
+            Some(network) => network,
+            None => {
+                let listed =
+                    |list: String| (list.split(',').map(String::from).collect(), TRANSPORTS);
+                wanted = wanted.or_else(|| setting(TRANSPORTS).map(listed));
+                transports.push(Box::new(Shm::new().map_err(system)?));
+                Box::new(self.tcp(has_home)?)
+            }
+        };
+        let known: Vec<_> = transports.iter().map(|it| it.name()).chain([network.name()]).collect();
+        let Some((names, origin)) = wanted else {
+            return Ok(Routes { network, transports, order: known, unused: Vec::new() });
+        };
+        let order =
+            choose(&names, &known).map_err(|error| error.because(format_args!("in {origin}")))?;
+        transports.retain(|transport| order.contains(&transport.name()));
+        let unused = known.into_iter().filter(|name| !order.contains(name));
+        let unused =
+            unused.map(|name| PassedOver::new(name, format!("{origin} leaves it out"))).collect();
+        Ok(Routes { network, transports, order, unused })
+    }
+
+    fn tcp(&self, has_home: bool) -> Result<Tcp> {
+        let from_env = || match setting(TCP_DRIVER).map(|it| it.trim().to_lowercase()).as_deref() {
+            None => Ok(TcpDriver::default()),
+            Some("epoll") => Ok(TcpDriver::Epoll),
+            Some("io_uring") => Ok(TcpDriver::IoUring),
+            Some(other) => Err(invalid(format!(
+                "in {TCP_DRIVER}: {other:?} is not a driver; the valid names are epoll, io_uring"
+            ))),
+        };
+        let driver = self.tcp_driver.map_or_else(from_env, Ok)?;
+        if driver == TcpDriver::IoUring && !has_home {
+            return Err(invalid("io_uring needs a progress thread or a LocalWorker".into()));
+        }
+        let tcp = Tcp::new(driver, self.peer_timeout);
+        tcp.map_err(|error| system(error).because(format_args!("the TCP driver {driver:?}")))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("transports", &self.transports)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The known names that `names` stand for, each once.
+fn choose(names: &[String], known: &[&'static str]) -> Result<Vec<&'static str>> {
+    let valid = format!("the valid names are {}", known.join(", "));
+    let mut order = Vec::new();
+    for name in names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
+        let found = known.iter().find(|known| known.eq_ignore_ascii_case(name));
+        let found =
+            found.ok_or_else(|| invalid(format!("{name:?} is not a transport; {valid}")))?;
+        if !order.contains(found) {
+            order.push(*found);
+        }
+    }
+    if order.is_empty() {
+        Err(invalid(format!("no transport is named; {valid}")))
+    } else {
+        Ok(order)
+    }
+}
+
+/// A variable that is blank counts as unset.
+fn setting(name: &str) -> Option<String> {
+    let value = env::var_os(name)?.to_string_lossy().into_owned();
+    (!value.trim().is_empty()).then_some(value)
+}
+
+fn invalid(cause: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, cause)
+}
+
+fn system(error: io::Error) -> Error {
+    Error::system(ErrorKind::Io, &error)
+}
+
+const STARTING: &str = "starting a worker";
+const TRANSPORTS: &str = "UCP_TRANSPORTS";
+const TCP_DRIVER: &str = "UCP_TCP_DRIVER";

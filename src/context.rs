@@ -1,0 +1,84 @@
+//! What a process's workers share.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use ucp_transport::{Pool, Process};
+
+use crate::engine::Mailbox;
+use crate::memory::Regions;
+use crate::{Buffer, Error, ErrorKind, Result};
+
+/// Owns memory and windows. Every worker has one, and workers that are
+/// [built with the same one](crate::Builder::context) serve each other's keys.
+#[derive(Clone)]
+pub struct Context(Arc<Shared>);
+
+struct Shared {
+    pool: Pool,
+    regions: Regions,
+    workers: Mutex<Vec<Weak<Mailbox>>>,
+    process: Process,
+}
+
+impl Context {
+    /// Creates a context, which takes no resource until it is used.
+    pub fn new() -> Self {
+        Self(Arc::new(Shared {
+            pool: Pool::default(),
+            regions: Regions::default(),
+            workers: Mutex::default(),
+            process: Process::current(),
+        }))
+    }
+
+    /// Allocates `len` zero bytes of library memory, which local peers read and write with one
+    /// copy. A forked child does not inherit the bytes.
+    pub fn alloc(&self, len: usize) -> Result<Buffer> {
+        self.allocate(len, true).map_err(|error| error.during("allocation"))
+    }
+
+    pub(crate) fn allocate(&self, len: usize, zeroed: bool) -> Result<Buffer> {
+        self.check_process()?;
+        let memory = self.0.pool.alloc(len, zeroed);
+        Ok(Buffer::whole(memory.map_err(|error| Error::system(ErrorKind::OutOfResources, &error))?))
+    }
+
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.0.process.is_current() { Ok(()) } else { Err(Error::forked()) }
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.0.pool
+    }
+
+    pub(crate) fn regions(&self) -> &Regions {
+        &self.0.regions
+    }
+
+    pub(crate) fn add_worker(&self, mailbox: &Arc<Mailbox>) {
+        let mut workers = self.0.workers.lock();
+        workers.retain(|worker| worker.strong_count() > 0);
+        workers.push(Arc::downgrade(mailbox));
+    }
+
+    /// Has every worker end its requests on ranges of revoked windows.
+    pub(crate) fn announce_revoke(&self) {
+        for mailbox in self.0.workers.lock().iter().filter_map(Weak::upgrade) {
+            mailbox.post_revoke();
+        }
+    }
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,188 @@
+//! Runs the protocol in the real world: it polls the drivers, reads the clock and sleeps.
+
+mod alarm;
+mod core;
+mod mailbox;
+mod mode;
+mod owner;
+mod thread;
+mod waiting;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use alarm::Alarm;
+pub(crate) use mailbox::Mailbox;
+pub use mode::{Local, Mode, Shared};
+pub(crate) use owner::{Handle, Owner};
+use rustix::time::{ClockId, clock_gettime};
+use ucp_transport::{Turn, Wake};
+pub(crate) use waiting::block_on;
+
+use self::waiting::Waiters;
+use crate::protocol::Protocol;
+
+/// All that a worker's lock guards.
+pub struct Engine {
+    pub(crate) protocol: Protocol,
+    alarm: Alarm,
+    waiters: Waiters,
+    wakes: Vec<Wake>,
+    /// The coarse clock's reading at the last turn.
+    tick: i64,
+    /// Someone may be asleep on the descriptor, and must be woken if there is work.
+    armed: bool,
+    /// The next turn must poll everything.
+    thorough: bool,
+    /// A deadline is too near for the coarse clock.
+    deadline_near: bool,
+    /// Time comes from the network, and moves only when that is polled.
+    simulated: bool,
+    /// How many turns in a row have had work without polling the drivers.
+    unpolled: u32,
+}
+
+impl Engine {
+    pub(crate) fn new(protocol: Protocol, alarm: Alarm, spin: Duration) -> Self {
+        Self {
+            simulated: protocol.routes.network.now().is_some(),
+            protocol,
+            alarm,
+            waiters: Waiters::new(spin),
+            wakes: Vec::new(),
+            tick: 0,
+            armed: false,
+            thorough: true,
+            deadline_near: false,
+            unpolled: 0,
+        }
+    }
+
+    /// One turn, which returns whether anything moved. `home` is as in [`Turn`].
+    ///
+    /// What needs a system call is looked at once per tick of the coarse clock (1 to 10 ms), so
+    /// that a worker whose peers are all local makes none in between.
+    #[inline]
+    pub(crate) fn progress(&mut self, home: bool) -> bool {
+        let tick = tick();
+        let mut busy = false;
+        let thorough = tick != self.tick || self.thorough || self.simulated;
+        if thorough {
+            busy = self.look_around(tick, home);
+        }
+        busy |= self.protocol.turn();
+        self.unpolled += 1;
+        if !thorough && (!busy || self.unpolled == MAX_UNPOLLED) {
+            busy |= self.poll(Turn { thorough: false, home }) && self.protocol.turn();
+        }
+        if thorough || self.deadline_near {
+            busy |= self.check_timers();
+        }
+        busy
+    }
+
+    /// Makes a turn if none was made during this tick. Operations that need nothing of the peer
+    /// call it, or a loop of them would never notice the peer's death.
+    #[inline]
+    pub(crate) fn keep_up(&mut self) {
+        if tick() != self.tick && !self.armed {
+            self.catch_up();
+        }
+    }
+
+    #[cold]
+    fn catch_up(&mut self) {
+        self.progress(false);
+    }
+
+    /// Reads the clock, for the protocol too.
+    pub(crate) fn now(&mut self) -> Instant {
+        self.protocol.now = self.protocol.routes.network.now().unwrap_or_else(Instant::now);
+        self.protocol.now
+    }
+
+    /// To be called after a deadline has been set.
+    pub(crate) fn watch_deadlines(&mut self) {
+        let near = |at: Instant| at.saturating_duration_since(self.protocol.now) < NEAR;
+        self.deadline_near = self.protocol.next_deadline().is_some_and(near);
+    }
+
+    /// Prepares for a sleep on the descriptor, and returns false if there is work to do first.
+    pub(crate) fn arm(&mut self) -> bool {
+        self.alarm.mailbox.silence();
+        let now = self.now();
+        let idle = !self.alarm.mailbox.has_mail()
+            && self.protocol.park_all()
+            && !self.protocol.is_untidy()
+            && self.protocol.routes.drivers().all(|driver| driver.arm())
+            && self.protocol.next_deadline().is_none_or(|at| at > now);
+        if idle {
+            self.alarm.set(self.protocol.next_deadline(), now);
+            self.protocol.stirred = false;
+        }
+        (self.armed, self.thorough) = (idle, true);
+        idle
+    }
+
+    /// The sleeper is awake.
+    fn disarm(&mut self) {
+        self.thorough |= std::mem::take(&mut self.armed);
+    }
+
+    /// Wakes the sleeper, if there may be one.
+    fn rouse(&mut self) {
+        if self.armed {
+            self.disarm();
+            self.alarm.mailbox.ring();
+        }
+    }
+
+    #[cold]
+    fn look_around(&mut self, tick: i64, home: bool) -> bool {
+        self.now();
+        if std::mem::replace(&mut self.tick, tick) != tick {
+            self.protocol.cool();
+        }
+        self.thorough = false;
+        let mail = self.alarm.mailbox.deliver(&mut self.protocol);
+        self.poll(Turn { thorough: true, home }) | mail
+    }
+
+    /// Returns whether a driver had news.
+    #[inline]
+    fn poll(&mut self, turn: Turn) -> bool {
+        self.unpolled = 0;
+        let use_network = turn.thorough || self.protocol.uses_network();
+        let routes = &mut self.protocol.routes;
+        for transport in &mut routes.transports {
+            transport.poll(turn, &mut self.wakes);
+        }
+        if use_network {
+            routes.network.poll(turn, &mut self.wakes);
+        }
+        let news = !self.wakes.is_empty();
+        for wake in self.wakes.drain(..) {
+            self.protocol.wake(wake);
+        }
+        news
+    }
+
+    #[inline(never)]
+    fn check_timers(&mut self) -> bool {
+        self.now();
+        let fired = self.protocol.expire();
+        self.watch_deadlines();
+        fired
+    }
+}
+
+/// Differs from one tick of the kernel's to the next, and costs a few nanoseconds.
+#[inline]
+fn tick() -> i64 {
+    let time = clock_gettime(ClockId::MonotonicCoarse);
+    time.tv_sec << 30 | time.tv_nsec
+}
+
+/// Longer than any tick.
+const NEAR: Duration = Duration::from_millis(11);
+/// A busy lane keeps the drivers from being polled for at most this many turns.
+const MAX_UNPOLLED: u32 = 16;

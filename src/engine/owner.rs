@@ -1,0 +1,94 @@
+//! What the user's handles hold. When the last of them goes, so does the worker.
+
+use std::io;
+use std::ops::Deref;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::core::Core;
+use super::mode::Parts;
+use super::{Engine, Shared};
+use crate::Context;
+
+/// A count on a worker.
+pub(crate) type Handle<M> = <M as Parts>::Handle;
+
+pub struct Owner<M: Parts> {
+    core: Arc<Core<M>>,
+    thread: Option<JoinHandle<()>>,
+    linger: Duration,
+}
+
+impl<M: Parts> Owner<M> {
+    pub(crate) fn new(
+        engine: Engine,
+        descriptor: OwnedFd,
+        context: Context,
+        linger: Duration,
+    ) -> Self {
+        Self { core: Arc::new(Core::new(engine, descriptor, context)), thread: None, linger }
+    }
+
+    /// Lets the endpoints, which have no handles left, finish their closes.
+    fn linger(&self) {
+        let deadline = self.enter(|engine| engine.now().checked_add(self.linger)).flatten();
+        let step = |engine: &mut Engine| {
+            engine.disarm();
+            let busy = engine.progress(true);
+            engine.protocol.tidy();
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(engine.now()));
+            let over = left == Some(Duration::ZERO) || engine.protocol.is_settled();
+            (!over).then(|| (!busy && engine.arm(), left))
+        };
+        while let Some((armed, left)) = self.enter(step).flatten() {
+            if armed {
+                self.sleep(left);
+            }
+        }
+    }
+}
+
+impl Owner<Shared> {
+    pub(crate) fn spawn_thread(&mut self) -> io::Result<()> {
+        let core = self.core.clone();
+        let thread = thread::Builder::new().name("ucp-progress".into());
+        let thread = self.thread.insert(thread.spawn(move || super::thread::run(&core))?);
+        let thread = thread.thread().clone();
+        self.enter(|engine| engine.waiters.thread = Some(thread));
+        Ok(())
+    }
+}
+
+impl<M: Parts> Deref for Owner<M> {
+    type Target = Core<M>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Core<M> {
+        &self.core
+    }
+}
+
+impl<M: Parts> Drop for Owner<M> {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            // Descriptors and shared memory are still the parent's, and the thread is not here.
+            return std::mem::forget((self.core.clone(), self.thread.take()));
+        }
+        if let Some(progress) = self.thread.take() {
+            self.enter(|engine| {
+                engine.waiters.stopping = true;
+                engine.rouse();
+            });
+            progress.thread().unpark();
+            // A waker that the thread is running may have held the last handle.
+            if progress.thread().id() != thread::current().id() {
+                // If it panicked, the hook has said so.
+                let _ = progress.join();
+            }
+        }
+        self.linger();
+        self.enter(|engine| engine.protocol.shut_down());
+    }
+}

@@ -1,0 +1,351 @@
+//! Waiting for a request: by blocking, or as a task.
+//!
+//! A waiter drives progress itself for as long as things keep happening, so that the busy case
+//! needs no other thread. Then it hands over to the progress thread, or sleeps on the descriptor.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use super::Engine;
+use super::core::Core;
+use super::mode::Parts;
+use crate::protocol::{Ending, Id};
+
+pub(super) struct Waiters {
+    /// How long to keep looking after the last sign of life.
+    pub spin: Duration,
+    pub thread: Option<Thread>,
+    pub stopping: bool,
+    /// Turns made by others since the progress thread last looked.
+    pub user_turns: u32,
+    /// The owner sleeps on the descriptor, and so can be relied on to drive progress.
+    owner_drives: bool,
+    /// With no thread, one blocked waiter sleeps on the descriptor, and these wait behind it.
+    has_sleeper: bool,
+    followers: Vec<Thread>,
+    /// The one task that keeps rescheduling itself to drive progress for all.
+    driver: Option<Id>,
+    /// When it stops, unless something happens first.
+    drive_until: Instant,
+    /// Tasks that rely on it, one of which takes over when it leaves.
+    passengers: VecDeque<Id>,
+}
+
+impl Waiters {
+    pub fn new(spin: Duration) -> Self {
+        Self {
+            spin: spin.min(Duration::from_secs(u32::MAX.into())),
+            thread: None,
+            stopping: false,
+            user_turns: 0,
+            owner_drives: false,
+            has_sleeper: false,
+            followers: Vec::new(),
+            driver: None,
+            drive_until: Instant::now(),
+            passengers: VecDeque::new(),
+        }
+    }
+
+    /// Has the progress thread take over now, instead of after its nap.
+    fn hand_over(&mut self) {
+        self.user_turns = 0;
+        if let Some(thread) = &self.thread {
+            thread.unpark();
+        }
+    }
+}
+
+/// Decides how long an idle loop goes on, reading the clock only now and then.
+#[derive(Default)]
+pub(super) struct Spin {
+    idle_turns: u32,
+    since: Option<Instant>,
+    yielding: bool,
+    spent: bool,
+}
+
+impl Spin {
+    pub fn spent() -> Self {
+        Self { spent: true, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn goes_on(&mut self, busy: bool, limit: Duration) -> bool {
+        if busy {
+            *self = Self::default();
+            return true;
+        }
+        self.idle_turns = self.idle_turns.wrapping_add(1);
+        if self.yielding || self.idle_turns.is_multiple_of(32) {
+            let idle = self.since.get_or_insert_with(Instant::now).elapsed();
+            (self.yielding, self.spent) = (idle > YIELD_AFTER, self.spent || idle >= limit);
+        }
+        !self.spent && !limit.is_zero()
+    }
+
+    /// To be called outside the lock. The peer may be waiting for this very processor.
+    #[inline]
+    pub fn relax(&self) {
+        if self.yielding {
+            thread::yield_now();
+        }
+    }
+}
+
+enum Blocked {
+    Ended,
+    Again,
+    /// Another thread is driving.
+    Park,
+    Sleep,
+}
+
+enum Polled {
+    Ended,
+    /// Come back at once.
+    Driving,
+    /// Someone else will drive.
+    Riding,
+}
+
+impl Engine {
+    #[inline]
+    fn user_turn(&mut self, home: bool) -> bool {
+        self.waiters.user_turns = self.waiters.user_turns.saturating_add(1);
+        self.progress(home)
+    }
+
+    /// Whether the request has ended, after one turn if it had not.
+    #[inline]
+    fn check(&mut self, id: Id, home: bool) -> bool {
+        self.protocol.has_ended(id) || (self.user_turn(home) && self.protocol.has_ended(id))
+    }
+
+    #[inline]
+    fn block(&mut self, id: Id, spin: &mut Spin, home: bool) -> Blocked {
+        let busy = self.protocol.has_ended(id) || self.user_turn(home);
+        if busy && self.protocol.has_ended(id) {
+            Blocked::Ended
+        } else if spin.goes_on(busy, self.waiters.spin) {
+            Blocked::Again
+        } else {
+            self.prepare_sleep()
+        }
+    }
+
+    #[cold]
+    fn prepare_sleep(&mut self) -> Blocked {
+        if self.waiters.thread.is_some() {
+            self.waiters.hand_over();
+            Blocked::Park
+        } else if self.waiters.has_sleeper {
+            self.waiters.followers.push(thread::current());
+            Blocked::Park
+        } else if self.arm() {
+            self.waiters.has_sleeper = true;
+            Blocked::Sleep
+        } else {
+            Blocked::Again
+        }
+    }
+
+    fn poll_request(&mut self, id: Id, first: bool, home: bool) -> Polled {
+        if self.protocol.has_ended(id) {
+            return Polled::Ended;
+        }
+        let alone = self.waiters.thread.is_none() && !self.waiters.owner_drives;
+        let now = Instant::now();
+        let other_drives = self.waiters.driver.is_some_and(|driver| driver != id);
+        if !alone && other_drives && now < self.waiters.drive_until {
+            return Polled::Riding;
+        }
+        let mut busy = self.user_turn(home);
+        // An answer from a local peer takes less time than a trip through the executor.
+        while !busy && now.elapsed() < self.waiters.spin.min(POLL_SPIN) {
+            busy = self.user_turn(home);
+        }
+        if busy || first {
+            self.waiters.drive_until = Instant::now() + self.waiters.spin;
+        }
+        self.waiters.driver = Some(id);
+        if self.protocol.has_ended(id) {
+            Polled::Ended
+        } else if alone || busy || now < self.waiters.drive_until {
+            Polled::Driving
+        } else {
+            self.waiters.driver = None;
+            self.waiters.hand_over();
+            Polled::Riding
+        }
+    }
+
+    /// A request will not be polled again, so another task must drive if it did.
+    #[inline]
+    pub(crate) fn stop_driving(&mut self, id: Id) {
+        if self.waiters.driver == Some(id) {
+            self.waiters.driver = None;
+            while let Some(next) = self.waiters.passengers.pop_back()
+                && !self.protocol.wake_early(next)
+            {}
+        }
+    }
+
+    #[inline]
+    fn take(&mut self, id: Id) -> Ending {
+        self.stop_driving(id);
+        self.protocol.take(id)
+    }
+}
+
+/// Each of these returns None in a forked child.
+impl<M: Parts> Core<M> {
+    /// One turn on the owner's behalf.
+    #[inline]
+    pub(crate) fn progress(&self) -> Option<bool> {
+        self.drive(|engine| {
+            // On one thread the caller is the sleeper. Otherwise it may be someone else.
+            if M::LOCAL {
+                engine.disarm();
+            } else if engine.waiters.thread.is_none() {
+                engine.rouse();
+            }
+            engine.user_turn(M::LOCAL)
+        })
+    }
+
+    /// Prepares for the owner to sleep on the descriptor.
+    pub(crate) fn arm(&self) -> Option<bool> {
+        self.enter(|engine| {
+            engine.waiters.owner_drives = true;
+            engine.waiters.thread.is_some() || engine.arm()
+        })
+    }
+
+    #[inline]
+    pub(crate) fn test(&self, id: Id) -> Option<Option<Ending>> {
+        self.drive(|engine| engine.check(id, M::LOCAL).then(|| engine.take(id)))
+    }
+
+    #[inline]
+    pub(crate) fn wait(&self, id: Id) -> Option<Ending> {
+        let (mut spin, mut slept) = (Spin::default(), false);
+        loop {
+            let step = self.drive(|engine| match engine.block(id, &mut spin, M::LOCAL) {
+                Blocked::Ended => Ok(engine.take(id)),
+                blocked => Err(blocked),
+            });
+            match step? {
+                Ok(ending) => {
+                    if slept {
+                        self.pass_on_sleeping();
+                    }
+                    return Some(ending);
+                }
+                Err(Blocked::Again | Blocked::Ended) => spin.relax(),
+                Err(blocked) => {
+                    self.doze(id, &blocked);
+                    (spin, slept) = (Spin::spent(), true);
+                }
+            }
+        }
+    }
+
+    #[cold]
+    fn doze(&self, id: Id, how: &Blocked) {
+        if let Blocked::Sleep = how {
+            self.sleep(None);
+            self.enter(|engine| {
+                engine.disarm();
+                engine.waiters.has_sleeper = false;
+            });
+            return;
+        }
+        let waker = thread_waker();
+        if self.enter(|engine| engine.protocol.set_waker(id, waker)) == Some(true) {
+            thread::park();
+        }
+        let me = thread::current().id();
+        self.enter(|engine| engine.waiters.followers.retain(|thread| thread.id() != me));
+    }
+
+    /// A waiter that may have been the sleeper is leaving, so another must take its place.
+    #[cold]
+    fn pass_on_sleeping(&self) {
+        self.enter(|engine| {
+            let waiters = &mut engine.waiters;
+            if waiters.thread.is_none() && !waiters.has_sleeper {
+                waiters.followers.drain(..).for_each(|thread| thread.unpark());
+                if waiters.owner_drives && !engine.armed {
+                    self.mailbox.ring();
+                }
+            }
+        });
+    }
+
+    /// `first` says that this request has not been polled before.
+    pub(crate) fn poll(&self, id: Id, first: bool, waker: &Waker) -> Option<Poll<Ending>> {
+        loop {
+            let step = self.drive(|engine| match engine.poll_request(id, first, M::LOCAL) {
+                Polled::Ended => Ok(engine.take(id)),
+                polled => Err(polled),
+            });
+            match step? {
+                Ok(ending) => return Some(Poll::Ready(ending)),
+                Err(Polled::Driving | Polled::Ended) => waker.wake_by_ref(),
+                Err(Polled::Riding) => {
+                    // Cloning a waker is user code, so it is done outside the lock.
+                    let waker = waker.clone();
+                    if !self.enter(|engine| engine.ride(id, waker))? {
+                        continue;
+                    }
+                }
+            }
+            return Some(Poll::Pending);
+        }
+    }
+}
+
+impl Engine {
+    /// Returns false if the request has ended meanwhile.
+    fn ride(&mut self, id: Id, waker: Waker) -> bool {
+        let passengers = &mut self.waiters.passengers;
+        if passengers.len() == MAX_PASSENGERS {
+            passengers.pop_front();
+        }
+        passengers.push_back(id);
+        self.protocol.set_waker(id, waker)
+    }
+}
+
+/// Blocks on a future that someone else drives.
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
+    let (mut future, waker) = (pin!(future), thread_waker());
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+fn thread_waker() -> Waker {
+    struct Unpark(Thread);
+
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+
+    Arc::new(Unpark(thread::current())).into()
+}
+
+const YIELD_AFTER: Duration = Duration::from_micros(10);
+const POLL_SPIN: Duration = Duration::from_micros(2);
+/// Forgetting a passenger costs at most one nap of the progress thread.
+const MAX_PASSENGERS: usize = 64;

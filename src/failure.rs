@@ -1,0 +1,130 @@
+//! An error that carries the operation's buffer.
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+
+use futures_channel::oneshot;
+
+use crate::engine::block_on;
+use crate::memory::Held;
+use crate::{Error, ErrorKind, Outcome, Source};
+
+/// A failed operation's [`Error`], together with the buffer that it was given.
+///
+/// `?` turns it into a plain [`Error`] or an [`io::Error`], and drops the buffer.
+pub struct Failure<B>(Box<(Error, Result<B, Reclaim<B>>)>);
+
+impl<B> Failure<B> {
+    #[cold]
+    pub(crate) fn new(error: Error, buffer: Result<B, Reclaim<B>>) -> Self {
+        Self(Box::new((error, buffer)))
+    }
+
+    /// Why the operation failed.
+    pub fn error(&self) -> &Error {
+        &self.0.0
+    }
+
+    /// The error's kind.
+    pub fn kind(&self) -> ErrorKind {
+        self.error().kind()
+    }
+
+    /// How far the operation got.
+    pub fn outcome(&self) -> Outcome {
+        self.error().outcome()
+    }
+
+    /// The buffer, quiet: the operation will never write it again, and nothing written to it from
+    /// now on is delivered.
+    ///
+    /// # Errors
+    /// The buffer could not be made quiet in time, and the [`Reclaim`] yields it once it is. Only a
+    /// revoke fails so, when a peer is frozen in the middle of a direct write.
+    pub fn into_buffer(self) -> Result<B, Reclaim<B>> {
+        self.0.1
+    }
+
+    /// The error, and what [`into_buffer`](Self::into_buffer) returns.
+    pub fn into_parts(self) -> (Error, Result<B, Reclaim<B>>) {
+        *self.0
+    }
+}
+
+impl<B> fmt::Display for Failure<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self.error(), f)
+    }
+}
+
+impl<B> fmt::Debug for Failure<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self.error(), f)
+    }
+}
+
+impl<B> std::error::Error for Failure<B> {}
+
+impl<B> From<Failure<B>> for Error {
+    fn from(failure: Failure<B>) -> Self {
+        failure.0.0
+    }
+}
+
+impl<B> From<Failure<B>> for io::Error {
+    fn from(failure: Failure<B>) -> Self {
+        Error::from(failure).into()
+    }
+}
+
+/// A future that yields a buffer once nothing can touch it.
+///
+/// It neither keeps its worker running nor drives it, and fails if the worker ends first.
+///
+/// # Cancel safety
+/// Dropping it frees the buffer, once that is quiet.
+#[must_use = "dropping it gives up the buffer"]
+pub struct Reclaim<B> {
+    receiver: oneshot::Receiver<Held>,
+    buffer: PhantomData<fn() -> B>,
+}
+
+impl<B> Reclaim<B> {
+    /// With no receiver, the buffer is out of this process's reach.
+    pub(crate) fn new(receiver: Option<oneshot::Receiver<Held>>) -> Self {
+        Self { receiver: receiver.unwrap_or_else(|| oneshot::channel().1), buffer: PhantomData }
+    }
+}
+
+impl<B: Source> Reclaim<B> {
+    /// The result, if there is one yet.
+    pub fn test(&mut self) -> Option<Result<B, Error>> {
+        self.receiver.try_recv().transpose().map(arrived)
+    }
+
+    /// Blocks until there is a result. Another thread must be driving the worker.
+    pub fn wait(self) -> Result<B, Error> {
+        block_on(self)
+    }
+}
+
+impl<B: Source> Future for Reclaim<B> {
+    type Output = Result<B, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Poll::Ready(arrived(ready!(Pin::new(&mut self.receiver).poll(cx))))
+    }
+}
+
+impl<B> fmt::Debug for Reclaim<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reclaim").finish_non_exhaustive()
+    }
+}
+
+fn arrived<B: Source>(held: Result<Held, oneshot::Canceled>) -> Result<B, Error> {
+    let lost = || Error::new(ErrorKind::Closed, "no worker holds the buffer").during("reclaim");
+    held.ok().and_then(B::from_held).ok_or_else(lost)
+}

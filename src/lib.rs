@@ -1,0 +1,65 @@
+//! UCX's UCP semantics without UCX: tagged messages, streams and RMA over shared memory and TCP.
+//!
+//! Every request holds a count on its memory, so anything can be aborted, timed out or dropped.
+//!
+//! ```
+//! use ucp::{Access, Key, Worker};
+//!
+//! # fn main() -> Result<(), ucp::Error> {
+//! let (server, client) = (Worker::new()?, Worker::new()?);
+//! let listener = server.listen("127.0.0.1:0")?;
+//! let connecting = client.connect(listener.local_addr());
+//! let to_client = listener.accept().wait()?;
+//! let to_server = connecting.wait()?;
+//!
+//! let window = server.expose(b"a block of cache".to_vec(), Access::Read)?;
+//! to_client.tag_send(7, window.key().to_bytes()).wait()?;
+//!
+//! let key = Key::from_bytes(&to_server.tag_recv(7).wait()?)?;
+//! assert_eq!(to_server.get(&key, 2, vec![0; 5]).wait()?, b"block");
+//! # Ok(()) }
+//! ```
+//!
+//! A [`Worker`] makes [`Endpoint`]s. Each of their operations returns a [`Request`], which is a
+//! future for any executor and can also be waited for. `SPEC.md` states the guarantees.
+#![deny(unsafe_code)]
+
+mod address;
+mod builder;
+mod context;
+mod endpoint;
+mod engine;
+mod error;
+mod failure;
+mod listener;
+mod memory;
+mod message;
+pub mod op;
+mod protocol;
+mod request;
+mod window;
+mod worker;
+
+pub use ucp_tcp::TcpDriver;
+pub use ucp_transport::{self as transport, Memory, MemoryKind};
+
+pub use crate::address::Address;
+pub use crate::builder::Builder;
+pub use crate::context::Context;
+pub use crate::endpoint::{Endpoint, EndpointId, PassedOver};
+pub use crate::engine::{Local, Mode, Shared};
+pub use crate::error::{Error, ErrorKind, Outcome, Result};
+pub use crate::failure::{Failure, Reclaim};
+pub use crate::listener::{ConnectionRequest, Listener};
+pub use crate::memory::{Access, Buffer, Destination, Key, Source, WindowRange};
+pub use crate::message::{Envelope, Message, Received, TagPattern};
+pub use crate::request::{AbortHandle, Request};
+pub use crate::window::Window;
+pub use crate::worker::{GenericWorker, LocalWorker, Worker, WorkerId};
+
+/// A secret that cannot be guessed.
+fn random() -> std::io::Result<u128> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(std::io::Error::other)?;
+    Ok(u128::from_le_bytes(bytes))
+}

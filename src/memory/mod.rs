@@ -1,0 +1,18 @@
+//! The safe types over raw memory. All of this crate's `unsafe` is here.
+
+mod buffer;
+mod held;
+mod key;
+mod payload;
+mod range;
+mod region;
+
+pub use buffer::Buffer;
+pub(crate) use held::Held;
+pub use held::{Destination, Source};
+pub(crate) use key::Refusal;
+pub use key::{Access, Key};
+pub(crate) use payload::{Payload, Recycler};
+pub(crate) use range::View;
+pub use range::WindowRange;
+pub(crate) use region::{Region, Regions};

@@ -1,0 +1,170 @@
+//! The owner's ways to a window's bytes.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use ucp_transport::{Span, SpanMut};
+
+use super::{Refusal, Region, Regions};
+use crate::{Access, Buffer, Error, ErrorKind, Key, Result};
+
+/// A window's own access to its bytes. While it exists, the window has not been revoked.
+///
+/// The outer `Arc` is shared with ranges alone, so it tells whether any exists.
+pub(crate) struct View(Arc<Share>);
+
+struct Share(Arc<Region>);
+
+impl View {
+    pub fn expose(regions: &Regions, name: u128, buffer: Buffer, access: Access) -> Self {
+        Self(Arc::new(Share(regions.insert(name, buffer, access))))
+    }
+
+    /// `regions` must be the table in which the window was exposed.
+    pub fn revoke(self, regions: &Regions) -> Arc<Region> {
+        regions.revoke(&self.0.0);
+        self.0.0.clone()
+    }
+
+    pub fn key(&self) -> Key {
+        self.0.0.key
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.0.ptr().as_ptr()
+    }
+
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        let from = self.locate(offset, into.len())?;
+        // SAFETY: the range lies in the window, and no `&mut` to a window's bytes ever exists.
+        let from = unsafe { Span::from_raw(from, into.len()) };
+        SpanMut::new(into).fill(from);
+        Ok(())
+    }
+
+    pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
+        let to = self.locate(offset, from.len())?;
+        // SAFETY: the range lies in the window, and a slice of it would borrow `self` exclusively.
+        unsafe { SpanMut::from_raw(to, from.len()) }.fill(Span::new(from));
+        Ok(())
+    }
+
+    pub fn atomic(&self, offset: usize) -> Result<&AtomicU64> {
+        let ptr = self.locate(offset, size_of::<u64>())?.cast::<u64>();
+        if !ptr.cast::<AtomicU64>().is_aligned() {
+            return Err(Error::new(ErrorKind::InvalidInput, "the address is not a multiple of 8"));
+        }
+        // SAFETY: the word is aligned and lies in the window. Others reach it only through spans.
+        Ok(unsafe { AtomicU64::from_ptr(ptr) })
+    }
+
+    pub fn as_slice(&mut self) -> Option<&[u8]> {
+        let region = &Arc::get_mut(&mut self.0)?.0;
+        // SAFETY: nothing can write the bytes: peers have no right to, no range exists, and the
+        // slice borrows the one view exclusively.
+        let slice = || unsafe { std::slice::from_raw_parts(region.ptr().as_ptr(), region.key.len) };
+        (region.key.access == Access::Read).then(slice)
+    }
+
+    pub fn range(&self, offset: usize, len: usize) -> Result<WindowRange> {
+        self.locate(offset, len)?;
+        Ok(WindowRange { share: self.0.clone(), offset, len, pinned: false })
+    }
+
+    #[inline]
+    fn locate(&self, offset: usize, len: usize) -> Result<*mut u8, Refusal> {
+        let key = &self.0.0.key;
+        key.check(key.access, offset, len).map(|()| self.as_ptr().wrapping_add(offset))
+    }
+}
+
+/// A range of a [`Window`](crate::Window), as the local side of a transfer.
+///
+/// Ranges may overlap. Revoking the window ends the requests that use them with
+/// [`ErrorKind::Revoked`]. Dropping such a request does not make the range quiet: only its end does.
+pub struct WindowRange {
+    share: Arc<Share>,
+    offset: usize,
+    len: usize,
+    /// Counted by the region, which therefore keeps its bytes.
+    pinned: bool,
+}
+
+impl WindowRange {
+    /// Where the range starts in its window.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The number of bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub(crate) fn pin(&mut self) -> Result<()> {
+        self.pinned = self.pinned || self.share.0.pin();
+        if self.pinned { Ok(()) } else { Err(Self::revoked()) }
+    }
+
+    pub(crate) fn unpin(&mut self) {
+        if std::mem::take(&mut self.pinned) {
+            self.share.0.unpin();
+        }
+    }
+
+    pub(super) fn unpinned(mut self) -> Self {
+        self.unpin();
+        self
+    }
+
+    /// Whether a revoke is waiting for this range.
+    pub(crate) fn delays_revoke(&self) -> bool {
+        self.pinned && self.share.0.is_revoked()
+    }
+
+    pub(crate) fn revoked() -> Error {
+        Error::new(ErrorKind::Revoked, "the buffer is a range of a window that has been revoked")
+    }
+
+    pub(super) fn span(&self) -> Span<'_> {
+        let (ptr, len) = self.pinned_parts();
+        // SAFETY: the pin keeps the bytes, and cannot be given up while `self` is borrowed.
+        unsafe { Span::from_raw(ptr, len) }
+    }
+
+    pub(super) fn span_mut(&mut self) -> SpanMut<'_> {
+        let (ptr, len) = self.pinned_parts();
+        // SAFETY: as in `span`. While a range exists, the window gives out no slice.
+        unsafe { SpanMut::from_raw(ptr, len) }
+    }
+
+    fn pinned_parts(&self) -> (*mut u8, usize) {
+        let ptr = self.share.0.ptr().as_ptr().wrapping_add(self.offset);
+        (ptr, if self.pinned { self.len } else { 0 })
+    }
+}
+
+impl Clone for WindowRange {
+    fn clone(&self) -> Self {
+        Self { share: self.share.clone(), pinned: false, ..*self }
+    }
+}
+
+impl Drop for WindowRange {
+    fn drop(&mut self) {
+        self.unpin();
+    }
+}
+
+impl fmt::Debug for WindowRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WindowRange").field("offset", &self.offset).field("len", &self.len).finish()
+    }
+}

@@ -1,0 +1,120 @@
+//! The kinds of [`Request`](crate::Request), by what each yields. They matter only where a
+//! request's type has to be written out.
+
+use std::marker::PhantomData;
+
+use self::sealed::Conclude;
+use crate::engine::Handle;
+use crate::protocol::{Ending, Value};
+use crate::{
+    ConnectionRequest, Destination, Endpoint, Error, Failure, Message, Mode, Received, Reclaim,
+    Source,
+};
+
+/// A kind of request.
+pub trait Operation: Conclude {
+    /// What the request yields.
+    type Output<M: Mode>;
+}
+
+pub(crate) mod sealed {
+    use super::{Ending, Handle, Mode, Operation};
+
+    pub trait Conclude {
+        /// `worker` is needed only for an ending that holds an endpoint.
+        fn conclude<M: Mode>(
+            ending: Ending,
+            worker: Option<&Handle<M>>,
+        ) -> <Self as Operation>::Output<M>
+        where
+            Self: Operation;
+    }
+}
+
+macro_rules! operations {
+    ($($(#[$doc:meta])* $name:ident$(<$b:ident: $bound:ident>)? -> $output:ty = |$ending:pat_param, $worker:pat_param| $body:expr;)*) => {$(
+        $(#[$doc])*
+        #[derive(Debug)]
+        pub struct $name$(<$b>)?(PhantomData<fn($($b)?)>);
+
+        impl$(<$b: $bound>)? Operation for $name$(<$b>)? {
+            type Output<M: Mode> = $output;
+        }
+
+        impl$(<$b: $bound>)? Conclude for $name$(<$b>)? {
+            #[inline(always)]
+            fn conclude<M: Mode>($ending: Ending, $worker: Option<&Handle<M>>) -> <Self as Operation>::Output<M> {
+                $body
+            }
+        }
+    )*};
+}
+
+operations! {
+    /// A send, a put, a get or a revoke: `Result<B, Failure<B>>`.
+    Transfer<B: Source> -> Result<B, Failure<B>> = |ending, _| buffer(ending);
+
+    /// A library-sized tagged receive: `Result<Message, Error>`.
+    Receive -> Result<Message, Error> = |ending, _| match ending.value {
+        Value::Message(envelope, payload) => Ok(Message { envelope, payload }),
+        _ => Err(error(ending.error)),
+    };
+
+    /// A tagged receive into a buffer: `Result<Received<D>, Failure<D>>`.
+    ReceiveInto<D: Destination> -> Result<Received<D>, Failure<D>> = |mut ending, _| {
+        match ending.land().filter(|_| ending.error.is_none()) {
+            Some(it) => buffer(ending).map(|buffer| Received { buffer, len: it.len, tag: it.tag, sender: it.sender }),
+            None => Err(failure(ending)),
+        }
+    };
+
+    /// A stream receive: the buffer and the number of bytes, as `Result<(D, usize), Failure<D>>`.
+    Read<D: Destination> -> Result<(D, usize), Failure<D>> = |ending, _| {
+        let len = if let Value::Count(len) = ending.value { len } else { 0 };
+        buffer(ending).map(|buffer| (buffer, len))
+    };
+
+    /// A flush, a close, a shutdown or a wait for readiness: `Result<(), Error>`.
+    Done -> Result<(), Error> = |ending, _| ending.error.map_or(Ok(()), Err);
+
+    /// A wait for an endpoint's end: the `Error` that says why.
+    Closed -> Error = |ending, _| error(ending.error);
+
+    /// A connect: `Result<Endpoint, Error>`.
+    Connect -> Result<Endpoint<M>, Error> = |ending, worker| endpoint(ending, worker);
+
+    /// A wait for a connection to accept or reject: `Result<ConnectionRequest, Error>`.
+    Incoming -> Result<ConnectionRequest<M>, Error> = |ending, worker| {
+        endpoint(ending, worker).map(ConnectionRequest::new)
+    };
+
+    /// An accept: `Result<Endpoint, Error>`.
+    Accept -> Result<Endpoint<M>, Error> = |ending, worker| {
+        Incoming::conclude::<M>(ending, worker).map(ConnectionRequest::accept)
+    };
+}
+
+#[inline(always)]
+fn buffer<B: Source>(ending: Ending) -> Result<B, Failure<B>> {
+    if ending.error.is_some() {
+        return Err(failure(ending));
+    }
+    Ok(B::from_held(ending.data).expect("a request gives back the type that it was given"))
+}
+
+#[cold]
+fn failure<B: Source>(ending: Ending) -> Failure<B> {
+    let later = if let Value::Later(receiver) = ending.value { Some(receiver) } else { None };
+    Failure::new(error(ending.error), B::from_held(ending.data).ok_or_else(|| Reclaim::new(later)))
+}
+
+fn endpoint<M: Mode>(ending: Ending, worker: Option<&Handle<M>>) -> Result<Endpoint<M>, Error> {
+    match (ending.value, worker) {
+        (Value::Peer(peer), Some(worker)) => Ok(Endpoint::with_hold(worker.clone(), peer)),
+        _ => Err(error(ending.error)),
+    }
+}
+
+fn error(error: Option<Error>) -> Error {
+    error.expect("a request without a value has an error")
+}

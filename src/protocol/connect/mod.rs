@@ -1,0 +1,252 @@
+//! Making endpoints. Each starts on a socket, exchanges versions, and tries the transports in the
+//! connecting side's order. Nothing reaches matching before the listening side has accepted.
+
+mod dial;
+mod greet;
+mod listener;
+mod routes;
+
+use std::net::SocketAddr;
+
+pub(super) use listener::Listeners;
+pub(crate) use routes::Routes;
+use ucp_transport::{Header, Incoming, Lane, Opening, Sent, Span, SpanMut};
+
+use super::peer::{Peer, Role, State};
+use super::wire::{Frame, MAGIC, VERSION};
+use super::{Id, Protocol, Verb};
+use crate::{Error, ErrorKind, PassedOver};
+
+pub(super) struct Handshake {
+    stage: Stage,
+    /// The listener that the connection came to, on that side.
+    listener: Option<Id>,
+    /// Proves that a lane belongs to this handshake.
+    secret: u128,
+    /// The transports that both sides have and that have not been tried.
+    untried: Vec<&'static str>,
+    /// The one that is being tried.
+    trying: Option<&'static str>,
+}
+
+enum Stage {
+    /// Connecting side: the name is being looked up.
+    Resolving,
+    /// Connecting side: `Hello` has been sent. These addresses are left to try.
+    Dialled(Vec<SocketAddr>),
+    /// Connecting side: waiting for an offer.
+    Welcomed,
+    Answered(Box<dyn Opening>),
+    /// Connecting side: the lane is open, and the listener's user must accept.
+    Joined,
+    /// Listening side: the socket has not said what it is.
+    Anonymous,
+    /// Listening side: waiting for an answer, or with no opening, for a second socket.
+    Offered(Option<Box<dyn Opening>>),
+    /// Listening side: waiting for `Join` on the new lane.
+    Confirmed,
+    /// Listening side: waiting for the user.
+    Proved,
+}
+
+impl Handshake {
+    fn new(stage: Stage, listener: Option<Id>) -> Self {
+        Self { stage, listener, secret: 0, untried: Vec::new(), trying: None }
+    }
+
+    pub fn is_incoming(&self) -> bool {
+        self.listener.is_some()
+    }
+}
+
+impl Peer {
+    fn handshake(&mut self) -> &mut Handshake {
+        let State::Connecting(handshake) = &mut self.state else {
+            unreachable!("it is connecting")
+        };
+        handshake
+    }
+
+    /// Sends a handshake frame on the first socket.
+    fn say(&mut self, frame: Frame, payload: &[u8]) -> Result<(), Error> {
+        self.socket.as_mut().map_or(Ok(()), |socket| say(&mut **socket, frame, payload))
+    }
+
+    /// Records why the transport that was being tried will not do.
+    fn pass_over(&mut self, reason: String) {
+        let transport = self.handshake().trying.take();
+        self.info.passed_over.extend(transport.map(|name| PassedOver::new(name, reason)));
+        self.out.replace(None);
+    }
+
+    /// Gives a new lane its place.
+    fn install(&mut self, id: Id, mut lane: Box<dyn Lane>) -> std::io::Result<()> {
+        lane.watch(Role::Lane.token(id))?;
+        self.out.replace(Some(lane));
+        Ok(())
+    }
+}
+
+impl Protocol {
+    fn add_peer(&mut self, handshake: Handshake) -> Id {
+        self.on_network += 1;
+        self.peers.insert(Peer::new(handshake))
+    }
+
+    /// Handles a connecting endpoint's frames, and returns whether there were any.
+    pub(super) fn shake_hands(&mut self, id: Id) -> Result<bool, Error> {
+        self.peers[id].chores = false;
+        for handled in 0..FRAMES_PER_TURN {
+            let peer = &mut *self.peers[id];
+            let State::Connecting(handshake) = &peer.state else { return Ok(true) };
+            let incoming = handshake.is_incoming();
+            // The lane is looked at first: it may hold an `Accept` from a peer that has left since.
+            let on_lane = hear(&mut *peer.out.lane);
+            let via_lane = matches!(on_lane, Ok(Some(_)));
+            let heard = match (on_lane, &mut peer.socket) {
+                (Ok(None), Some(socket)) => hear(&mut **socket),
+                (Err(error), Some(socket)) => {
+                    hear(&mut **socket).ok().flatten().ok_or(error).map(Some)
+                }
+                (heard, _) => heard,
+            };
+            let (header, payload) = match heard {
+                Ok(Some(heard)) => heard,
+                Ok(None) => return Ok(handled > 0),
+                Err(error) => return Err(error),
+            };
+            let frame = self.decode_greeting(id, &header)?;
+            if incoming {
+                self.greet(id, frame, &payload, via_lane)?;
+            } else {
+                self.follow_up(id, frame, &payload, via_lane)?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Checks the version before all else, since another version's frames may differ in any way.
+    fn decode_greeting(&mut self, id: Id, header: &Header) -> Result<Frame, Error> {
+        if let &[MAGIC, version, ..] = header.words()
+            && version != VERSION
+        {
+            let welcome = Frame::Welcome { magic: MAGIC, version: VERSION, worker: 0, secret: 0 };
+            self.peers[id].say(welcome, &[])?;
+            let cause = format!(
+                "the peer speaks version {version} of the protocol, and this side {VERSION}"
+            );
+            return Err(Error::new(ErrorKind::Incompatible, cause));
+        }
+        Frame::decode(header).ok_or_else(out_of_place)
+    }
+
+    /// Takes the peer's introduction: its transports, a zero byte, and its process's identity.
+    fn meet(&mut self, id: Id, worker: u128, introduction: &[u8], peer_chooses: bool) {
+        let (names, identity) = split(introduction);
+        let peer = &mut *self.peers[id];
+        peer.info.worker = Some(worker);
+        peer.handshake().untried =
+            self.routes.in_common(names, peer_chooses, &mut peer.info.passed_over);
+        if let Some(socket) = &mut peer.socket {
+            socket.follow(identity);
+        }
+    }
+
+    /// Turns a connecting endpoint into an open one.
+    fn open(&mut self, id: Id) {
+        self.set_peer_timer(id, None);
+        let peer = &mut *self.peers[id];
+        let State::Connecting(handshake) = std::mem::replace(&mut peer.state, State::Open) else {
+            return;
+        };
+        peer.info.transport = handshake.trying;
+        peer.info.eager = Some(peer.out.traits.eager);
+        let untried = handshake.untried.iter();
+        peer.info
+            .passed_over
+            .extend(untried.map(|name| PassedOver::new(name, "an earlier choice worked")));
+        self.on_network += usize::from(handshake.trying == Some(self.routes.network.name()));
+        self.leave_handshake(id, &handshake);
+        for request in self.peers[id].pending.clone() {
+            if self.requests[request].verb == Verb::Connect {
+                self.finish(request);
+            }
+        }
+        self.open_credits(id);
+        self.send_now(id);
+        self.check_socket(id);
+    }
+
+    pub(super) fn leave_handshake(&mut self, id: Id, handshake: &Handshake) {
+        self.on_network -= 1;
+        self.listeners.forget(id, handshake);
+    }
+
+    pub(super) fn handshake_expired(&mut self, id: Id) {
+        self.handshake_failed(id, Error::new(ErrorKind::TimedOut, "the handshake took too long"));
+    }
+
+    /// Ends an endpoint whose connect request was aborted, or ran out of time.
+    pub(super) fn cancel_connect(&mut self, id: Id, error: Error) {
+        let context = match self.peers[id].handshake().stage {
+            Stage::Resolving => "the name had not been resolved",
+            Stage::Dialled(_) => "nothing had answered",
+            Stage::Joined => "the listener had not accepted",
+            _ => "the handshake had not finished",
+        };
+        self.tear_down(id, error.because(context));
+    }
+
+    pub(super) fn handshake_failed(&mut self, id: Id, error: Error) {
+        match &mut self.peers[id].handshake().stage {
+            Stage::Dialled(rest) => {
+                let rest = std::mem::take(rest);
+                self.dial(id, rest, error.unless_lost(ErrorKind::Unreachable));
+            }
+            _ => self.tear_down(id, error),
+        }
+    }
+}
+
+/// A fresh lane has room for all the frames of a handshake, so one that has none is broken.
+fn say(lane: &mut dyn Lane, frame: Frame, payload: &[u8]) -> Result<(), Error> {
+    let payload = Span::new(payload).part(0, MAX_PAYLOAD);
+    if lane.send(&frame.encode(), payload, false) == Sent::Full {
+        hear(lane)?;
+        return Err(Error::new(ErrorKind::PeerLost, "the peer is not reading the handshake"));
+    }
+    lane.flush();
+    Ok(())
+}
+
+fn hear(lane: &mut dyn Lane) -> Result<Option<(Header, Vec<u8>)>, Error> {
+    lane.flush();
+    let mut incoming = Incoming::default();
+    if !lane.peek(&mut incoming).map_err(|error| Error::system(ErrorKind::PeerLost, &error))? {
+        return Ok(None);
+    }
+    if incoming.len > MAX_PAYLOAD {
+        return Err(out_of_place());
+    }
+    let mut payload = vec![0; incoming.len];
+    lane.read(SpanMut::new(&mut payload));
+    Ok(Some((incoming.header, payload)))
+}
+
+/// The parts before and after the first zero byte.
+fn split(payload: &[u8]) -> (&[u8], &[u8]) {
+    let mut parts = payload.splitn(2, |byte| *byte == 0);
+    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+}
+
+/// A peer's text, made safe to print.
+fn quote(text: &[u8]) -> String {
+    format!("{:?}", String::from_utf8_lossy(text))
+}
+
+fn out_of_place() -> Error {
+    Error::protocol("something other than the next step of a handshake")
+}
+
+const MAX_PAYLOAD: usize = 1 << 10;
+const FRAMES_PER_TURN: usize = 16;

@@ -1,0 +1,304 @@
+//! Flow control. A peer may send only what it has credit for, and all credit comes out of the
+//! worker's budget, so memory is bounded whatever peers do.
+
+use std::ops::{Index, IndexMut};
+
+use ucp_transport::Traits;
+
+use super::outlet::Outlet;
+use super::wire::Frame;
+use super::{Id, Limits, Protocol};
+use crate::Error;
+use crate::memory::Payload;
+
+/// Each class has credit of its own, so one that is not read never blocks another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Class {
+    /// Bytes of eager messages.
+    Tagged,
+    /// Bytes.
+    Stream,
+    /// Messages that are announced by their header alone.
+    Announced,
+}
+
+impl Class {
+    pub const ALL: [Self; 3] = [Self::Tagged, Self::Stream, Self::Announced];
+
+    /// What each endpoint starts with, and adds to the budget while it is open.
+    const fn floor(self) -> usize {
+        if matches!(self, Self::Announced) { 64 } else { 128 << 10 }
+    }
+
+    /// The most credit that a sender has at once.
+    const fn max_window(self) -> usize {
+        if matches!(self, Self::Announced) { 4096 } else { 4 << 20 }
+    }
+
+    /// The least that is worth a frame.
+    const fn step(self) -> usize {
+        if matches!(self, Self::Announced) { 1 } else { self.floor() / 4 }
+    }
+
+    const fn pool(self) -> usize {
+        matches!(self, Self::Announced) as usize
+    }
+}
+
+/// The credit that an eager message takes: what it costs to keep.
+#[inline]
+pub(super) fn eager_cost(len: usize) -> usize {
+    MESSAGE_OVERHEAD + Payload::footprint(len)
+}
+
+/// One endpoint's credit, in both directions.
+#[derive(Default)]
+pub(super) struct Credits([Credit; 3]);
+
+#[derive(Default)]
+pub(super) struct Credit {
+    /// What this side may still send.
+    pub available: usize,
+    /// The peer has no more to give for now, so waiting for it is no use.
+    pub exhausted: bool,
+    /// What the peer may still send, counting what it has not been told yet.
+    granted: usize,
+    /// What it has sent that is still here.
+    stored: usize,
+    /// What `granted` is topped up to. It doubles as it is used.
+    window: usize,
+    /// Granted, and not yet sent.
+    owed: usize,
+    /// What `exhausted` should be at the peer, and whether it must be told.
+    dry: bool,
+    news: bool,
+}
+
+impl Credit {
+    /// Below this the sender may be about to stall.
+    #[inline]
+    fn is_low(&self, class: Class) -> bool {
+        self.granted < self.window / 2 || (class == Class::Tagged && self.granted < MAX_EAGER_COST)
+    }
+}
+
+impl Credits {
+    /// Tells the peer what it has been granted, and returns whether the lane took it all.
+    #[inline]
+    pub fn send(&mut self, out: &mut Outlet) -> bool {
+        for (credit, class) in self.0.iter_mut().zip(Class::ALL) {
+            if credit.news {
+                if !out.signal(Frame::Credit { class, amount: credit.owed, dry: credit.dry }) {
+                    return false;
+                }
+                (credit.owed, credit.news) = (0, false);
+            }
+        }
+        true
+    }
+}
+
+impl Index<Class> for Credits {
+    type Output = Credit;
+
+    #[inline]
+    fn index(&self, class: Class) -> &Credit {
+        &self.0[class as usize]
+    }
+}
+
+impl IndexMut<Class> for Credits {
+    #[inline]
+    fn index_mut(&mut self, class: Class) -> &mut Credit {
+        &mut self.0[class as usize]
+    }
+}
+
+/// What a worker may keep for its peers: bytes, and announcements.
+pub(super) struct Budget {
+    pools: [Pool; 2],
+    /// Peers that were given less than they need.
+    starved: std::collections::BTreeSet<Id>,
+    /// Something has been freed since they last tried.
+    freed: bool,
+}
+
+struct Pool {
+    limit: usize,
+    /// Granted or stored.
+    used: usize,
+}
+
+impl Budget {
+    pub fn new(limits: &Limits) -> Self {
+        let pool = |limit: usize| Pool { limit: limit.min(usize::MAX / 2), used: 0 };
+        let pools = [pool(limits.memory_budget), pool(limits.max_announced)];
+        Self { pools, starved: Default::default(), freed: false }
+    }
+
+    /// Bytes that are neither granted nor stored.
+    pub fn free_bytes(&self) -> usize {
+        self.free(Class::Tagged)
+    }
+
+    /// Counts bytes that are kept without credit. They may exceed the limit.
+    pub fn charge_bytes(&mut self, len: usize) {
+        self.pools[Class::Tagged.pool()].used += len;
+    }
+
+    /// Has the peer's chores done again when something is freed.
+    pub fn starve(&mut self, peer: Id) {
+        self.starved.insert(peer);
+    }
+
+    #[inline]
+    pub fn has_relief(&self) -> bool {
+        self.freed
+    }
+
+    fn free(&self, class: Class) -> usize {
+        let pool = &self.pools[class.pool()];
+        pool.limit.saturating_sub(pool.used)
+    }
+
+    #[inline]
+    fn refund(&mut self, class: Class, amount: usize) {
+        self.pools[class.pool()].used -= amount;
+        self.freed = !self.starved.is_empty();
+    }
+}
+
+impl Protocol {
+    /// Gives an endpoint that has just opened its first credit.
+    pub(super) fn open_credits(&mut self, peer: Id) {
+        for class in Class::ALL {
+            self.budget.pools[class.pool()].limit += class.floor();
+        }
+        for class in Class::ALL {
+            self.peers[peer].credits[class].window = class.floor() / 2;
+            self.top_up(peer, class);
+        }
+    }
+
+    /// Takes back what an endpoint that has closed can no longer use.
+    pub(super) fn close_credits(&mut self, peer: Id) {
+        self.budget.starved.remove(&peer);
+        for class in Class::ALL {
+            self.budget.pools[class.pool()].limit -= class.floor();
+            let granted = std::mem::take(&mut self.peers[peer].credits[class].granted);
+            self.budget.refund(class, granted);
+        }
+    }
+
+    pub(super) fn on_credit(&mut self, peer: Id, class: Class, amount: usize, dry: bool) {
+        let credit = &mut self.peers[peer].credits[class];
+        (credit.available, credit.exhausted) = (credit.available.saturating_add(amount), dry);
+        self.activate(peer);
+    }
+
+    /// Checks that the peer had credit for what it sent.
+    #[inline]
+    pub(super) fn check_credit(&self, peer: Id, class: Class, cost: usize) -> Result<(), Error> {
+        let allowed = cost <= self.peers[peer].credits[class].granted;
+        if allowed { Ok(()) } else { Err(Error::protocol("more than it had credit for")) }
+    }
+
+    /// Accounts for what has arrived under checked credit, and is `kept` until a `refund`.
+    #[inline]
+    pub(super) fn spend(&mut self, peer: Id, class: Class, cost: usize, kept: bool) {
+        let credit = &mut self.peers[peer].credits[class];
+        credit.granted -= cost;
+        if kept {
+            credit.stored += cost;
+        } else {
+            self.budget.refund(class, cost);
+        }
+        if credit.is_low(class) {
+            self.top_up(peer, class);
+        }
+    }
+
+    /// Counts what has been given back, as if the peer had sent it again.
+    pub(super) fn store_again(&mut self, peer: Id, class: Class, cost: usize) {
+        self.budget.pools[class.pool()].used += cost;
+        if let Some(peer) = self.peers.get_mut(peer) {
+            peer.credits[class].stored += cost;
+        }
+    }
+
+    /// Accounts for what is no longer kept. The peer may be gone.
+    #[inline]
+    pub(super) fn refund(&mut self, peer: Id, class: Class, cost: usize) {
+        self.budget.refund(class, cost);
+        self.stirred |= self.budget.freed;
+        let Some(state) = self.peers.get_mut(peer) else { return };
+        let credit = &mut state.credits[class];
+        credit.stored -= cost;
+        if credit.is_low(class) {
+            self.top_up(peer, class);
+        }
+    }
+
+    /// Undoes `Budget::charge_bytes`.
+    #[inline]
+    pub(super) fn refund_bytes(&mut self, len: usize) {
+        self.budget.refund(Class::Tagged, len);
+        self.stirred |= self.budget.freed;
+    }
+
+    /// Lets the peers that went short try again.
+    #[cold]
+    pub(super) fn relieve_starved(&mut self) {
+        self.budget.freed = false;
+        for peer in std::mem::take(&mut self.budget.starved) {
+            for class in Class::ALL {
+                if self.peers[peer].credits[class].is_low(class) {
+                    self.top_up(peer, class);
+                }
+            }
+            self.fetch_hastened(peer);
+        }
+    }
+
+    #[inline(never)]
+    fn top_up(&mut self, peer: Id, class: Class) {
+        let (free, state) = (self.budget.free(class), &mut self.peers[peer]);
+        if !state.is_open() {
+            return;
+        }
+        let credit = &mut state.credits[class];
+        let held = credit.granted + credit.stored;
+        // One peer's messages leave half of the budget to the others. A stream pushes back early,
+        // as a socket does. Out of credit, a message can still be announced; the other two classes
+        // have no such way round, so they always have their floor.
+        let (cap, reserve) = match class {
+            Class::Tagged => (class.floor() + self.limits.memory_budget / 2, 0),
+            Class::Stream => (MAX_STREAM_BACKLOG, class.floor()),
+            Class::Announced => (usize::MAX, class.floor()),
+        };
+        // Idle peers keep their windows, so each takes only a small share of what is left.
+        let window = (2 * credit.window).min(class.max_window()).min(class.floor() + free / 32);
+        let wanted = window.saturating_sub(credit.granted).min(cap.saturating_sub(held));
+        let amount = wanted.min(free.max(reserve.saturating_sub(held)));
+        if amount >= class.step() {
+            self.budget.pools[class.pool()].used += amount;
+            credit.granted += amount;
+            credit.owed += amount;
+            (credit.window, credit.news) = (window, true);
+        }
+        if amount < wanted && credit.is_low(class) {
+            self.budget.starved.insert(peer);
+        }
+        let dry = class == Class::Tagged && credit.granted < MAX_EAGER_COST;
+        credit.news |= dry != std::mem::replace(&mut credit.dry, dry);
+        if credit.news {
+            self.activate(peer);
+        }
+    }
+}
+
+/// A message's entry, and its places in the indexes.
+pub(super) const MESSAGE_OVERHEAD: usize = 256;
+const MAX_EAGER_COST: usize = MESSAGE_OVERHEAD + Traits::MAX_EAGER;
+/// The most unread bytes of one stream.
+const MAX_STREAM_BACKLOG: usize = 8 << 20;

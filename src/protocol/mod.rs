@@ -1,0 +1,151 @@
+//! The protocol: matching, streams, RMA, credits, connecting and closing.
+//!
+//! It makes no system call and reads no clock. The engine gives it the time and the wake-ups, and
+//! it reaches peers only through the transport traits, so a simulated network runs this very code.
+//! It runs no user code either: wakers and buffers that must be dropped are left in a list.
+#![forbid(unsafe_code)]
+
+mod abort;
+mod close;
+mod connect;
+mod credit;
+mod flush;
+mod jobs;
+mod outlet;
+mod peer;
+mod post;
+mod request;
+mod revoke;
+mod rma;
+mod service;
+mod stream;
+mod table;
+mod tagged;
+mod timers;
+mod wire;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::{Duration, Instant};
+
+pub(crate) use connect::Routes;
+pub(crate) use peer::Info;
+pub use request::Ending;
+pub(crate) use request::{Deferred, Value, Verb};
+pub(crate) use rma::Direction;
+pub(crate) use table::Id;
+
+use self::connect::Listeners;
+use self::credit::Budget;
+use self::peer::Peer;
+use self::request::Slot;
+use self::table::Table;
+use self::tagged::Matching;
+use self::timers::Timer;
+use crate::Context;
+use crate::memory::Recycler;
+
+/// One worker's whole state.
+pub(crate) struct Protocol {
+    pub routes: Routes,
+    /// The time when the engine last looked.
+    pub now: Instant,
+    /// What must be run or dropped once the worker's lock has been released.
+    pub deferred: Vec<Deferred>,
+    /// Something happened that a sleeping worker would not notice by itself.
+    pub stirred: bool,
+    /// This worker's id, as its peers know it.
+    pub id: u128,
+    /// The source of secrets.
+    random: fn() -> io::Result<u128>,
+    context: Context,
+    limits: Limits,
+    requests: Table<Slot>,
+    peers: Table<Box<Peer>>,
+    listeners: Listeners,
+    matching: Matching,
+    budget: Budget,
+    recycler: Recycler,
+    timers: BTreeSet<(Instant, Timer)>,
+    /// The peers that each turn looks at. The others wait for a wake-up.
+    active: Vec<Id>,
+    /// Requests that have ended with nobody to observe them.
+    unobserved: Vec<Id>,
+    /// Peers that may have lost their last handle or their last request.
+    released: Vec<Id>,
+    /// How many peers are waiting for frames from the network.
+    on_network: usize,
+    /// How many revokes are waiting for their memory to be quiet.
+    revoking: usize,
+    /// A receive has ended during this turn.
+    delivered: bool,
+}
+
+/// The settings that the protocol needs. `Builder` says what each means.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub memory_budget: usize,
+    pub max_announced: usize,
+    pub max_message: usize,
+    pub backlog: usize,
+    pub connect_timeout: Duration,
+    pub handshake_timeout: Duration,
+    pub linger: Duration,
+}
+
+impl Protocol {
+    pub fn new(
+        context: Context,
+        routes: Routes,
+        limits: Limits,
+        random: fn() -> io::Result<u128>,
+        now: Instant,
+    ) -> io::Result<Self> {
+        let id = random()?;
+        Ok(Self {
+            random,
+            routes,
+            now,
+            deferred: Vec::new(),
+            stirred: false,
+            id,
+            context,
+            limits,
+            requests: Table::default(),
+            // So that one worker's endpoint id means nothing to another.
+            peers: Table::starting_at(id as u64 >> 1),
+            listeners: Listeners::default(),
+            matching: Matching::default(),
+            budget: Budget::new(&limits),
+            recycler: Recycler::default(),
+            timers: BTreeSet::new(),
+            active: Vec::new(),
+            unobserved: Vec::new(),
+            released: Vec::new(),
+            on_network: 0,
+            revoking: 0,
+            delivered: false,
+        })
+    }
+
+    /// Whether [`tidy`](Self::tidy) has work to do, or there is something deferred.
+    #[inline]
+    pub fn is_untidy(&self) -> bool {
+        self.unobserved.len() | self.released.len() | self.deferred.len() != 0
+    }
+
+    /// Removes what has ended. Doing so between operations, and never within one, keeps ids valid
+    /// throughout each, and keeps chains of endings from recursing.
+    pub fn tidy(&mut self) {
+        loop {
+            if let Some(request) = self.unobserved.pop() {
+                let ending = self.take(request);
+                self.dispose(ending);
+            } else if let Some(peer) = self.released.pop() {
+                self.retire_if_unused(peer);
+            } else {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! A peer's lane, with what every sender of frames must keep track of.
+
+use std::collections::VecDeque;
+use std::io;
+
+use ucp_transport::{Header, Incoming, Lane, Sent, Span, SpanMut, Token, Traits};
+
+use super::wire::Frame;
+
+pub(super) struct Outlet {
+    pub lane: Box<dyn Lane>,
+    pub traits: Traits,
+    /// Frames without a payload. They need no credit, and go before everything else.
+    pub control: VecDeque<Frame>,
+    /// How many frames have been sent that a flush must see confirmed.
+    pub sent: u64,
+    /// The lane needs a flush.
+    pub held: bool,
+    /// The lane refused a frame, so sending must be tried again.
+    pub blocked: bool,
+    /// A turn is under way, and will flush the lane at its end.
+    pub batching: bool,
+}
+
+impl Outlet {
+    pub fn new() -> Self {
+        Self {
+            lane: Box::new(NoLane),
+            traits: NoLane.traits(),
+            control: VecDeque::new(),
+            sent: 0,
+            held: false,
+            blocked: false,
+            batching: false,
+        }
+    }
+
+    /// Puts in a lane, or takes the lane out.
+    pub fn replace(&mut self, lane: Option<Box<dyn Lane>>) {
+        self.lane = lane.unwrap_or_else(|| Box::new(NoLane));
+        self.traits = self.lane.traits();
+    }
+
+    /// Returns whether the lane took the frame.
+    #[inline(always)]
+    pub fn send(&mut self, frame: Frame, payload: Span<'_>) -> bool {
+        match self.lane.send(&frame.encode(), payload, self.batching) {
+            Sent::Full => {
+                self.blocked = true;
+                false
+            }
+            sent => {
+                self.held = sent == Sent::Held;
+                true
+            }
+        }
+    }
+
+    /// Sends a frame that a flush must see confirmed.
+    #[inline(always)]
+    pub fn send_counted(&mut self, frame: Frame, payload: Span<'_>) -> bool {
+        let taken = self.send(frame, payload);
+        self.sent += u64::from(taken);
+        taken
+    }
+
+    /// Sends a frame that has no payload.
+    pub fn signal(&mut self, frame: Frame) -> bool {
+        self.send(frame, Span::EMPTY)
+    }
+
+    /// Queues a control frame that a flush must see confirmed.
+    pub fn queue_counted(&mut self, frame: Frame) {
+        self.sent += 1;
+        self.control.push_back(frame);
+    }
+
+    /// Sends the control frames, and returns whether all went.
+    #[inline]
+    pub fn send_control(&mut self) -> bool {
+        while let Some(&frame) = self.control.front() {
+            if !self.signal(frame) {
+                return false;
+            }
+            self.control.pop_front();
+        }
+        true
+    }
+
+    /// Pushes out what the lane holds, and returns whether all went.
+    #[inline]
+    pub fn flush(&mut self) -> bool {
+        self.held = self.held && !self.lane.flush();
+        !self.held
+    }
+}
+
+/// Stands in while an endpoint is connecting, and after it has closed.
+struct NoLane;
+
+impl Lane for NoLane {
+    fn traits(&self) -> Traits {
+        Traits { eager: 0, chunk: 0, polled: false, durable: false, direct: false }
+    }
+
+    fn watch(&mut self, _token: Token) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn notify(&mut self, _hint: u8) {}
+
+    fn send(&mut self, _header: &Header, _payload: Span<'_>, _more: bool) -> Sent {
+        Sent::Full
+    }
+
+    fn flush(&mut self) -> bool {
+        true
+    }
+
+    fn peek(&mut self, _frame: &mut Incoming) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn read(&mut self, _into: SpanMut<'_>) -> usize {
+        0
+    }
+
+    fn skip(&mut self) {}
+}

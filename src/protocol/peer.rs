@@ -1,0 +1,186 @@
+//! One endpoint's state, and the handles that keep it.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use ucp_transport::{Socket, Token};
+
+use super::close::Closing;
+use super::connect::Handshake;
+use super::credit::Credits;
+use super::flush::Epochs;
+use super::jobs::Jobs;
+use super::outlet::Outlet;
+use super::{Id, Protocol, rma, stream, tagged};
+use crate::{Error, ErrorKind, PassedOver};
+
+pub(super) struct Peer {
+    pub state: State,
+    pub out: Outlet,
+    /// The first socket. After the handshake it only tells whether the peer is alive.
+    pub socket: Option<Box<dyn Socket>>,
+    pub info: Info,
+    /// Why nothing new can be sent.
+    pub refusal: Option<Error>,
+    /// The user's handles and requests, which keep the endpoint open.
+    pub holds: usize,
+    /// Every request of this endpoint that has not ended.
+    pub pending: Vec<Id>,
+    /// Requests that will end when the lane has been flushed.
+    pub leaving: Vec<Id>,
+    pub attention: Attention,
+    /// There may be something to send.
+    pub chores: bool,
+    /// Something has moved since the last tick.
+    pub warm: bool,
+    pub timer: Option<Instant>,
+    pub credits: Credits,
+    pub epochs: Epochs,
+    pub closing: Closing,
+    pub jobs: Jobs,
+    pub tagged_out: tagged::Outbound,
+    pub tagged_in: tagged::Inbound,
+    pub stream_out: stream::Outbound,
+    pub stream_in: stream::Inbound,
+    pub initiator: rma::Initiator,
+    pub target: rma::Target,
+}
+
+pub(super) enum State {
+    Connecting(Box<Handshake>),
+    Open,
+    Closed(Error),
+}
+
+/// Whether turns look at a peer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Attention {
+    Active,
+    /// Its lane is parked, and the next turn looks one last time.
+    Parking,
+    Idle,
+}
+
+/// What an endpoint can tell its user.
+#[derive(Clone, Default)]
+pub(crate) struct Info {
+    pub local: Option<SocketAddr>,
+    pub remote: Option<SocketAddr>,
+    pub worker: Option<u128>,
+    pub transport: Option<&'static str>,
+    pub eager: Option<usize>,
+    pub passed_over: Vec<PassedOver>,
+}
+
+/// What a [`Token`] stands for.
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Lane,
+    Socket,
+    Listener,
+}
+
+impl Role {
+    pub fn token(self, id: Id) -> Token {
+        Token((id.index as u64) << 2 | self as u64)
+    }
+
+    pub fn of(token: Token) -> Option<(Self, usize)> {
+        let role = [Self::Lane, Self::Socket, Self::Listener].get(token.0 as usize & 3).copied();
+        role.map(|role| (role, token.0 as usize >> 2))
+    }
+}
+
+impl Peer {
+    pub fn new(handshake: Handshake) -> Box<Self> {
+        Box::new(Self {
+            state: State::Connecting(Box::new(handshake)),
+            out: Outlet::new(),
+            socket: None,
+            info: Info::default(),
+            refusal: None,
+            holds: 0,
+            pending: Vec::new(),
+            leaving: Vec::new(),
+            attention: Attention::Idle,
+            chores: false,
+            warm: false,
+            timer: None,
+            credits: Credits::default(),
+            epochs: Epochs::default(),
+            closing: Closing::default(),
+            jobs: Jobs::default(),
+            tagged_out: tagged::Outbound::default(),
+            tagged_in: tagged::Inbound::default(),
+            stream_out: stream::Outbound::default(),
+            stream_in: stream::Inbound::default(),
+            initiator: rma::Initiator::default(),
+            target: rma::Target::default(),
+        })
+    }
+
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, State::Open)
+    }
+
+    /// Why the endpoint ended, if it has.
+    #[inline]
+    pub fn reason(&self) -> Option<&Error> {
+        if let State::Closed(reason) = &self.state { Some(reason) } else { None }
+    }
+
+    /// Whether a new frame may go straight to the lane.
+    #[inline]
+    pub fn is_clear(&self) -> bool {
+        self.refusal.is_none() && self.out.control.is_empty()
+    }
+
+    /// Says in `error` which peer it concerns.
+    pub fn blame(&self, error: Error) -> Error {
+        error.with(self.info.remote, self.info.transport)
+    }
+}
+
+impl Protocol {
+    pub fn info(&self, peer: Id) -> &Info {
+        &self.peers[peer].info
+    }
+
+    pub fn is_closed(&self, peer: Id) -> bool {
+        self.peers[peer].reason().is_some()
+    }
+
+    /// Counts a new handle, and returns whether the endpoint still exists.
+    pub fn hold(&mut self, peer: Id) -> bool {
+        self.peers.get_mut(peer).map(|peer| peer.holds += 1).is_some()
+    }
+
+    #[inline]
+    pub fn release(&mut self, id: Id) {
+        let peer = &mut self.peers[id];
+        peer.holds -= 1;
+        if peer.holds == 0 {
+            self.released.push(id);
+        }
+    }
+
+    /// Closes an endpoint that has no handle left, and forgets it once it has closed.
+    pub(super) fn retire_if_unused(&mut self, id: Id) {
+        let Some(peer) = self.peers.get(id).filter(|peer| peer.holds == 0) else { return };
+        match &peer.state {
+            State::Closed(_) => {
+                self.discard_stream(id);
+                self.peers.remove(id);
+            }
+            State::Connecting(handshake) if self.is_queued(id, handshake) => {}
+            State::Connecting(handshake) if handshake.is_incoming() => {
+                self.reject(id, "the connection request was dropped");
+            }
+            State::Connecting(_) if peer.epochs.is_drained() => {
+                self.tear_down(id, Error::new(ErrorKind::Closed, "the endpoint was dropped"));
+            }
+            _ => self.begin_close(id),
+        }
+    }
+}

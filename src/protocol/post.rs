@@ -1,0 +1,63 @@
+//! What all outbound operations do when they are posted.
+
+use super::request::Op;
+use super::wire::Frame;
+use super::{Id, Protocol, Verb};
+use crate::memory::Held;
+use crate::{Error, ErrorKind};
+
+impl Protocol {
+    /// Checks that an endpoint takes new work, and that the buffer can be used.
+    pub(super) fn admit(&self, peer: Id, data: &mut Held) -> Result<(), Error> {
+        self.peers[peer].refusal.clone().map_or_else(|| data.pin(), Err)
+    }
+
+    /// Concludes an operation that went straight to the lane. It takes a slot, and `data`, only if
+    /// its frame is waiting for a flush.
+    #[inline(always)]
+    pub(super) fn leave(&mut self, verb: Verb, peer: Id, data: &mut Held) -> Option<Id> {
+        self.peers[peer].out.held.then(|| self.await_flush(verb, peer, std::mem::take(data)))
+    }
+
+    #[inline(never)]
+    fn await_flush(&mut self, verb: Verb, peer: Id, data: Held) -> Id {
+        let id = self.start(verb, Some(peer), data, Op::Leaving);
+        self.peers[peer].leaving.push(id);
+        self.activate(peer);
+        id
+    }
+
+    /// The frame of a `try_` call: `attempt` either sends `len` bytes in one frame, or nothing.
+    pub(super) fn try_now(
+        &mut self,
+        verb: Verb,
+        peer: Id,
+        len: usize,
+        attempt: impl FnOnce(&mut Self) -> Result<bool, Error>,
+    ) -> Result<bool, Error> {
+        let state = &self.peers[peer];
+        let max = state.out.traits.eager;
+        let result = match &state.refusal {
+            Some(refusal) => Err(refusal.clone()),
+            None if !state.is_open() => Ok(false),
+            None if len > max => {
+                let cause = format!("{len} bytes is over the {max} that can be sent at once");
+                Err(Error::new(ErrorKind::TooLarge, cause))
+            }
+            None => attempt(self),
+        };
+        let state = &mut self.peers[peer];
+        let result = result.map_err(|error| state.blame(error).during(verb.name()));
+        if state.out.held || state.out.blocked {
+            state.out.flush();
+            self.activate(peer);
+        }
+        result
+    }
+
+    /// Queues a control frame for the next turn.
+    pub(super) fn queue_control(&mut self, peer: Id, frame: Frame) {
+        self.peers[peer].out.control.push_back(frame);
+        self.activate(peer);
+    }
+}

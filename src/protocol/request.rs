@@ -1,0 +1,373 @@
+//! A request's life: it starts, ends exactly once, and is then taken or discarded.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use futures_channel::oneshot;
+use ucp_transport::Span;
+
+use super::revoke::Revoking;
+use super::timers::Timer;
+use super::{Id, Protocol, Table, rma, stream, tagged};
+use crate::memory::{Held, Payload, Region};
+use crate::{Envelope, Error, ErrorKind};
+
+pub(super) struct Slot {
+    pub op: Op,
+    pub verb: Verb,
+    pub peer: Option<Id>,
+    /// The request's count on its memory.
+    pub data: Held,
+    pub end: Option<Result<(), Error>>,
+    /// Whether the user still has the request.
+    pub observed: bool,
+    pub waker: Option<Waker>,
+    pub deadline: Option<Instant>,
+    /// Which flush an outbound operation comes before.
+    pub epoch: u64,
+    /// Where it is in its peer's `pending`.
+    position: usize,
+}
+
+/// What a request is doing.
+pub(super) enum Op {
+    /// Nothing that has to be undone.
+    Waiting,
+    /// The lane has all of it, and has not been flushed.
+    Leaving,
+    /// A flush that has ended with an earlier operation's failure.
+    Reporting,
+    Send(tagged::Send),
+    Receive(tagged::Receive),
+    StreamSend(stream::Send),
+    StreamReceive(stream::Receive),
+    Transfer(rma::Transfer),
+    Revoking(Box<Revoking>),
+    /// A revoke that ended before its buffer was quiet.
+    Reclaiming(oneshot::Receiver<Held>),
+    /// Waiting on this listener.
+    Accepting(Id),
+}
+
+/// What the user asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verb {
+    TagSend,
+    StreamSend,
+    StreamShutdown,
+    Put,
+    Get,
+    TagReceive,
+    StreamReceive,
+    Flush,
+    Ready,
+    Close,
+    Closed,
+    Connect,
+    Accept,
+    Revoke,
+}
+
+impl Verb {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TagSend => "tagged send",
+            Self::StreamSend => "stream send",
+            Self::StreamShutdown => "stream shutdown",
+            Self::Put => "put",
+            Self::Get => "get",
+            Self::TagReceive => "tagged receive",
+            Self::StreamReceive => "stream receive",
+            Self::Flush => "flush",
+            Self::Ready => "wait for readiness",
+            Self::Close => "close",
+            Self::Closed => "wait for the close",
+            Self::Connect => "connect",
+            Self::Accept => "accept",
+            Self::Revoke => "revoke",
+        }
+    }
+
+    /// Whether a flush or a close waits for it.
+    #[inline]
+    pub(super) fn is_outbound(self) -> bool {
+        matches!(
+            self,
+            Self::TagSend | Self::StreamSend | Self::StreamShutdown | Self::Put | Self::Get
+        )
+    }
+}
+
+/// All that an ended request hands to its caller.
+pub struct Ending {
+    pub(crate) data: Held,
+    pub(crate) error: Option<Error>,
+    pub(crate) value: Value,
+}
+
+pub(crate) enum Value {
+    Nothing,
+    /// This many stream bytes are in the buffer.
+    Count(usize),
+    /// This message is in the buffer.
+    Landed(Envelope),
+    /// This message is not in the buffer yet, or there is no buffer.
+    Message(Envelope, Payload),
+    /// An endpoint, with a hold on it.
+    Peer(Id),
+    /// The buffer will come this way.
+    Later(oneshot::Receiver<Held>),
+}
+
+impl Ending {
+    /// The ending of a request that never started, or that ended at once.
+    #[inline]
+    pub(crate) fn new(data: Held, error: Option<Error>) -> Self {
+        Self { data, error, value: Value::Nothing }
+    }
+
+    /// Copies a message that waited in library memory to the buffer. This can take long, so it is
+    /// left until the worker's lock has been released.
+    #[inline]
+    pub(crate) fn land(&mut self) -> Option<Envelope> {
+        match &self.value {
+            Value::Landed(envelope) => Some(*envelope),
+            Value::Message(envelope, payload) => {
+                self.data.span_mut().fill(Span::new(payload.bytes()));
+                Some(*envelope)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Work that may run user code.
+pub(crate) enum Deferred {
+    Wake(Waker),
+    DropWaker(Waker),
+    DropData(Held),
+    DropRegion(Arc<Region>),
+    Land(Box<Ending>),
+    Deliver(oneshot::Sender<Held>, Held),
+}
+
+impl Deferred {
+    pub fn run(self) {
+        match self {
+            Self::Wake(waker) => waker.wake(),
+            Self::DropWaker(waker) => drop(waker),
+            Self::DropData(data) => drop(data),
+            Self::DropRegion(region) => drop(region),
+            Self::Land(mut ending) => drop(ending.land()),
+            Self::Deliver(sender, data) => drop(sender.send(data)),
+        }
+    }
+}
+
+impl Table<Slot> {
+    /// The request, unless it has ended.
+    #[inline]
+    pub fn pending(&mut self, id: Id) -> Option<&mut Slot> {
+        self.get_mut(id).filter(|slot| slot.end.is_none())
+    }
+
+    #[inline]
+    pub fn is_pending(&self, id: Id) -> bool {
+        self.get(id).is_some_and(|slot| slot.end.is_none())
+    }
+}
+
+impl Protocol {
+    #[inline(always)]
+    pub(super) fn start(&mut self, verb: Verb, peer: Option<Id>, data: Held, op: Op) -> Id {
+        let (mut epoch, mut position) = (0, 0);
+        let mut state = peer.map(|peer| &mut self.peers[peer]);
+        if let Some(state) = &mut state {
+            position = state.pending.len();
+            state.holds += usize::from(verb != Verb::Closed);
+            if verb.is_outbound() {
+                epoch = state.epochs.begin(data.len());
+            }
+        }
+        let (end, waker, deadline) = (None, None, None);
+        let slot =
+            Slot { op, verb, peer, data, end, observed: true, waker, deadline, epoch, position };
+        let id = self.requests.insert(slot);
+        if let Some(state) = state {
+            state.pending.push(id);
+        }
+        id
+    }
+
+    /// A request that fails at once. It takes a slot so that, if it is detached, a flush tells.
+    #[cold]
+    pub(super) fn refuse(&mut self, verb: Verb, peer: Option<Id>, data: Held, error: Error) -> Id {
+        let id = self.start(verb, peer, data, Op::Waiting);
+        self.fail(id, error);
+        id
+    }
+
+    /// A request that has nothing to wait for.
+    pub(super) fn succeed(&mut self, verb: Verb, peer: Option<Id>) -> Id {
+        let id = self.start(verb, peer, Held::Nothing, Op::Waiting);
+        self.finish(id);
+        id
+    }
+
+    #[inline(always)]
+    pub(super) fn finish(&mut self, id: Id) {
+        self.end(id, Ok(()));
+    }
+
+    /// Ends an outbound request whose last frame the lane has taken, once that frame is on its way.
+    #[inline]
+    pub(super) fn finish_when_gone(&mut self, peer: Id, id: Id) {
+        let peer = &mut self.peers[peer];
+        if peer.out.held {
+            self.requests[id].op = Op::Leaving;
+            peer.leaving.push(id);
+        } else {
+            self.finish(id);
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, id: Id, mut error: Error) {
+        let slot = &self.requests[id];
+        if let Some(peer) = slot.peer {
+            error = self.peers[peer].blame(error);
+        }
+        if slot.verb != Verb::Closed && error.operation().is_none() {
+            error = error.during(slot.verb.name());
+        }
+        self.end(id, Err(error));
+    }
+
+    #[inline]
+    fn end(&mut self, id: Id, result: Result<(), Error>) {
+        let slot = &mut self.requests[id];
+        debug_assert!(slot.end.is_none(), "a request ends exactly once");
+        self.stirred = true;
+        if let Some(waker) = slot.waker.take() {
+            self.deferred.push(Deferred::Wake(waker));
+        }
+        if let Some(deadline) = slot.deadline.take() {
+            self.timers.remove(&(deadline, Timer::Deadline(id)));
+        }
+        if !slot.observed {
+            self.unobserved.push(id);
+        }
+        let result = slot.end.insert(result);
+        let Some(peer_id) = slot.peer else { return };
+        let peer = &mut self.peers[peer_id];
+        let mut awaited = false;
+        if slot.verb.is_outbound() {
+            // A flush that is already waiting must not report success for what the user wanted sent.
+            let flushed = slot.epoch < peer.epochs.current();
+            let recalled =
+                |error: &Error| matches!(error.kind(), ErrorKind::Aborted | ErrorKind::TimedOut);
+            let fault =
+                result.as_ref().err().filter(|it| !slot.observed || (flushed && !recalled(it)));
+            awaited = peer.epochs.end(slot.epoch, slot.data.len(), peer.out.sent, fault);
+        } else if slot.verb == Verb::Closed {
+            // It has no hold, so the peer may be gone by the time that it is taken.
+            slot.peer = None;
+        }
+        let position = slot.position;
+        peer.pending.swap_remove(position);
+        if let Some(&moved) = peer.pending.get(position) {
+            self.requests[moved].position = position;
+        }
+        if awaited {
+            self.activate(peer_id);
+        }
+    }
+
+    #[inline]
+    pub fn has_ended(&self, id: Id) -> bool {
+        !self.requests.is_pending(id)
+    }
+
+    /// Hands over an ended request's result. This is the moment at which a receive consumes.
+    #[inline]
+    pub fn take(&mut self, id: Id) -> Ending {
+        let Slot { op, verb, peer, mut data, end, observed, .. } = self.requests.remove(id);
+        let error = end.and_then(Result::err);
+        let value = match (op, peer) {
+            (Op::Receive(receive), _) => self.consume(receive, &mut data, error.as_ref()),
+            (Op::StreamReceive(receive), Some(peer)) => {
+                self.fill_stream(peer);
+                Value::Count(receive.filled)
+            }
+            (Op::Reclaiming(receiver), _) => Value::Later(receiver),
+            (_, Some(peer)) if matches!(verb, Verb::Connect | Verb::Accept) && error.is_none() => {
+                self.hold(peer);
+                Value::Peer(peer)
+            }
+            _ => Value::Nothing,
+        };
+        if let Some(peer) = peer.filter(|_| observed) {
+            self.release(peer);
+        }
+        Ending { data, error, value }
+    }
+
+    /// Lets a request finish unobserved.
+    pub fn detach(&mut self, id: Id) {
+        let slot = &mut self.requests[id];
+        slot.observed = false;
+        self.deferred.extend(slot.waker.take().map(Deferred::DropWaker));
+        if slot.end.is_some() {
+            self.unobserved.push(id);
+        }
+        let Some(peer) = slot.peer.filter(|_| slot.verb != Verb::Closed) else { return };
+        if let Some(Err(error)) = &slot.end
+            && (slot.verb.is_outbound() || matches!(slot.op, Op::Reporting))
+        {
+            self.peers[peer].epochs.add_fault(error);
+        }
+        self.release(peer);
+    }
+
+    /// Has `waker` woken when the request ends, or returns false if it has.
+    pub fn set_waker(&mut self, id: Id, waker: Waker) -> bool {
+        let slot = self.requests.pending(id);
+        let pending = slot.is_some();
+        let spare = if let Some(slot) = slot { slot.waker.replace(waker) } else { Some(waker) };
+        self.deferred.extend(spare.map(Deferred::DropWaker));
+        pending
+    }
+
+    /// Wakes whoever waits for a request that has not ended, and returns whether anyone did.
+    pub fn wake_early(&mut self, id: Id) -> bool {
+        let waker = self.requests.pending(id).and_then(|slot| slot.waker.take());
+        waker.map(|waker| self.deferred.push(Deferred::Wake(waker))).is_some()
+    }
+
+    /// Gets rid of a result that nobody wants.
+    pub(super) fn dispose(&mut self, ending: Ending) {
+        match ending.value {
+            Value::Peer(peer) => self.release(peer),
+            Value::Message(..) | Value::Later(_) => {
+                return self.deferred.push(Deferred::Land(Box::new(ending)));
+            }
+            _ => {}
+        }
+        self.drop_later(ending.data);
+    }
+
+    pub(super) fn drop_later(&mut self, data: Held) {
+        if !matches!(data, Held::Nothing | Held::Static(_)) {
+            self.deferred.push(Deferred::DropData(data));
+        }
+    }
+
+    pub(super) fn drop_payload(&mut self, payload: Payload) {
+        match payload {
+            Payload::Inline { .. } => {}
+            Payload::Heap { block, .. } => self.recycler.give(block),
+            Payload::Memory(buffer) => self.drop_later(Held::Buffer(buffer)),
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! A turn: each active peer reads its frames, then sends what it can. Every share is bounded, so
+//! no peer starves another, and an abort never waits for more than one.
+
+use ucp_transport::{Incoming, Wake};
+
+use super::peer::{Attention, Role, State};
+use super::wire::Frame;
+use super::{Id, Protocol};
+use crate::{Error, ErrorKind};
+
+/// What a frame's handler did with it.
+pub(super) enum Step {
+    /// It read this many bytes, or skipped the frame.
+    Took(usize),
+    /// It left the frame for the next turn. A receive has just ended, and its caller will probably
+    /// post the next one first, which saves storing the payload and copying it again.
+    Later,
+}
+
+impl Protocol {
+    /// Services the active peers, and returns whether anything moved.
+    #[inline]
+    pub fn turn(&mut self) -> bool {
+        let mut busy = self.budget.has_relief();
+        if busy {
+            self.relieve_starved();
+        }
+        let mut index = 0;
+        while let Some(&id) = self.active.get(index) {
+            let worked = self.peers.get(id).is_some() && self.service(id);
+            busy |= worked;
+            if self.stays_active(id, worked) {
+                index += 1;
+            } else {
+                self.active.swap_remove(index);
+            }
+        }
+        busy
+    }
+
+    /// Whether some peer is waiting for frames from the network, which must then be polled often.
+    #[inline]
+    pub fn uses_network(&self) -> bool {
+        self.on_network > 0
+    }
+
+    /// Takes a driver's report.
+    pub fn wake(&mut self, wake: Wake) {
+        let Some((role, index)) = Role::of(wake.token) else { return };
+        if let Role::Listener = role {
+            return self.accept_sockets(index);
+        }
+        let Some(id) = self.peers.id_at(index) else { return };
+        let peer = &mut self.peers[id];
+        match (role, &mut peer.socket) {
+            (Role::Socket, Some(socket)) => {
+                socket.notify(wake.hint);
+                self.check_socket(id);
+            }
+            _ => peer.out.lane.notify(wake.hint),
+        }
+        self.attend(id);
+    }
+
+    /// Parks the lanes that have been quiet since the last tick, so that idle peers cost nothing.
+    pub fn cool(&mut self) {
+        // A few cost less to poll than to wake.
+        if self.active.len() > ALWAYS_POLLED {
+            self.park(false);
+        }
+    }
+
+    /// Parks every lane, and returns whether the worker may sleep.
+    pub fn park_all(&mut self) -> bool {
+        self.park(true);
+        !self.turn() && self.active.is_empty()
+    }
+
+    fn park(&mut self, all: bool) {
+        for &id in &self.active {
+            if let Some(peer) = self.peers.get_mut(id)
+                && (!std::mem::take(&mut peer.warm) || all)
+                && !peer.chores
+            {
+                peer.attention = Attention::Parking;
+                peer.out.lane.park();
+            }
+        }
+        self.routes.settle();
+    }
+
+    /// Has the next turn do the peer's chores.
+    #[inline]
+    pub(super) fn activate(&mut self, id: Id) {
+        self.peers[id].chores = true;
+        self.attend(id);
+    }
+
+    #[inline]
+    fn attend(&mut self, id: Id) {
+        self.stirred = true;
+        let peer = &mut self.peers[id];
+        match std::mem::replace(&mut peer.attention, Attention::Active) {
+            Attention::Active => return,
+            Attention::Parking => {}
+            Attention::Idle => self.active.push(id),
+        }
+        peer.warm = true;
+        peer.out.lane.unpark();
+    }
+
+    #[inline]
+    fn stays_active(&mut self, id: Id, worked: bool) -> bool {
+        let Some(peer) = self.peers.get_mut(id) else { return false };
+        if worked {
+            peer.warm = true;
+            self.attend(id);
+            return true;
+        }
+        let stays = peer.chores || (peer.out.traits.polled && peer.attention == Attention::Active);
+        if !stays {
+            peer.attention = Attention::Idle;
+        }
+        stays
+    }
+
+    #[inline]
+    fn service(&mut self, id: Id) -> bool {
+        let result = match self.peers[id].state {
+            State::Open => self.exchange(id),
+            State::Connecting(_) => self.shake_hands(id),
+            State::Closed(_) => Ok(std::mem::take(&mut self.peers[id].chores)),
+        };
+        result.unwrap_or_else(|error| {
+            self.lane_failed(id, error);
+            true
+        })
+    }
+
+    #[inline]
+    fn exchange(&mut self, id: Id) -> Result<bool, Error> {
+        self.peers[id].out.batching = true;
+        let mut worked = self.receive(id)?;
+        let peer = &mut self.peers[id];
+        if peer.chores || peer.out.blocked || peer.out.held {
+            worked |= self.do_chores(id);
+        }
+        self.peers[id].out.batching = false;
+        Ok(worked)
+    }
+
+    #[inline]
+    fn receive(&mut self, id: Id) -> Result<bool, Error> {
+        let (mut frames, mut bytes) = (0, 0);
+        let mut incoming = Incoming::default();
+        self.delivered = false;
+        while frames < FRAMES_PER_TURN && bytes < BYTES_PER_TURN {
+            match self.peers[id].out.lane.peek(&mut incoming) {
+                Ok(true) => frames += 1,
+                Ok(false) => break,
+                Err(error) => return Err(Error::system(ErrorKind::PeerLost, &error)),
+            }
+            match self.dispatch(id, &incoming)? {
+                Step::Took(len) => bytes += len,
+                Step::Later => break,
+            }
+        }
+        Ok(frames > 0)
+    }
+
+    #[inline]
+    fn dispatch(&mut self, id: Id, incoming: &Incoming) -> Result<Step, Error> {
+        match Frame::decode(&incoming.header) {
+            Some(Frame::Eager { tag }) => self.on_eager(id, tag, incoming.len),
+            Some(Frame::Stream {}) => self.on_stream(id, incoming),
+            Some(Frame::Put { name, offset, end, epoch }) => {
+                Ok(self.on_put(id, name, offset..end, epoch, incoming))
+            }
+            Some(Frame::Data { seq, attempt, offset }) => {
+                self.on_data(id, seq, attempt, offset, incoming)
+            }
+            Some(Frame::GetData { slot, offset }) => self.on_get_data(id, slot, offset, incoming),
+            Some(Frame::StreamLent { from, len, ticket }) if incoming.len == 0 => {
+                self.on_stream_lent(id, from, len, ticket)
+            }
+            Some(frame) if incoming.len == 0 => {
+                self.peers[id].out.lane.skip();
+                self.dispatch_control(id, frame).map(|()| Step::Took(0))
+            }
+            _ => Err(Error::protocol(format_args!("a bad frame of kind {}", incoming.header.kind))),
+        }
+    }
+
+    #[inline(never)]
+    fn dispatch_control(&mut self, id: Id, frame: Frame) -> Result<(), Error> {
+        match frame {
+            Frame::Credit { class, amount, dry } => self.on_credit(id, class, amount, dry),
+            Frame::Flush {} => self.on_flush(id),
+            Frame::Flushed { count, refusal, first, last } => {
+                self.on_flushed(id, count, refusal.map(|refusal| (refusal, first..=last)))?;
+            }
+            Frame::Close {} => self.on_close(id),
+            Frame::Announce { seq, tag, len, ticket } => {
+                self.on_announce(id, seq, tag, len, ticket)?;
+            }
+            Frame::Withdraw { seq } => self.on_withdraw(id, seq),
+            Frame::Fetch { seq, attempt } => self.on_fetch(id, seq, Some(attempt)),
+            Frame::Stop { seq } => self.on_fetch(id, seq, None),
+            Frame::Done { seq, refused } => self.on_done(id, seq, refused),
+            Frame::Hasten { below } => self.on_hasten(id, below),
+            Frame::StreamTaken { pieces } => self.on_stream_taken(id, pieces)?,
+            Frame::StreamEnd { cut } => self.on_stream_end(id, cut),
+            Frame::Get { slot, name, offset, len } => self.on_get(id, slot, name, offset, len)?,
+            Frame::GetCancel { slot } => self.on_get_cancel(id, slot),
+            Frame::Resolve { slot, name } => self.on_resolve(id, slot, name)?,
+            Frame::Resolved { slot, len, access, writable, ticket } => {
+                self.on_resolved(id, slot, len, access, writable, ticket)?;
+            }
+            Frame::Refused { slot, refusal } => self.on_refused(id, slot, refusal)?,
+            _ => return Err(Error::protocol("a handshake frame on an open endpoint")),
+        }
+        Ok(())
+    }
+
+    /// Does a peer's chores outside a turn.
+    pub(super) fn send_now(&mut self, id: Id) {
+        self.peers[id].out.batching = true;
+        self.do_chores(id);
+        self.peers[id].out.batching = false;
+        self.activate(id);
+    }
+
+    /// Sends what a new request has queued, at once if it is alone, and leaves the rest to a turn.
+    pub(super) fn kick(&mut self, id: Id) {
+        let peer = &self.peers[id];
+        if peer.is_open() && !peer.out.blocked {
+            self.transmit(id);
+        }
+        let out = &self.peers[id].out;
+        if out.held || out.blocked {
+            self.activate(id);
+        }
+    }
+
+    /// Sends the queued frames that are short, and returns whether the lane took them all.
+    fn transmit(&mut self, id: Id) -> bool {
+        let peer = &mut *self.peers[id];
+        let signalled = peer.out.send_control()
+            && peer.credits.send(&mut peer.out)
+            && peer.stream_in.acknowledge(&mut peer.out);
+        signalled
+            && self.transmit_tagged(id)
+            && self.transmit_transfers(id)
+            && self.transmit_stream(id)
+            && self.transmit_flush(id)
+    }
+
+    #[inline(never)]
+    fn do_chores(&mut self, id: Id) -> bool {
+        let peer = &mut self.peers[id];
+        let asked = std::mem::take(&mut peer.chores);
+        let sent = peer.out.sent;
+        peer.out.blocked = false;
+        // Copies come first, so that their acknowledgements leave in this turn.
+        self.fetch_hastened(id);
+        let mut worked = self.run_copies(id);
+        worked |= self.transmit(id) && self.run_sends(id);
+
+        let peer = &mut self.peers[id];
+        if peer.out.flush() && !peer.leaving.is_empty() {
+            worked = true;
+            let mut leaving = std::mem::take(&mut peer.leaving);
+            for request in leaving.drain(..) {
+                if self.requests.is_pending(request) {
+                    self.finish(request);
+                }
+            }
+            self.peers[id].leaving = leaving;
+        }
+        worked |= asked || self.peers[id].out.sent != sent;
+        self.settle_flushes(id);
+        self.settle_close(id);
+        worked
+    }
+}
+
+const FRAMES_PER_TURN: usize = 256;
+/// About a tenth of a millisecond of copying.
+pub(super) const BYTES_PER_TURN: usize = 1 << 20;
+const ALWAYS_POLLED: usize = 4;

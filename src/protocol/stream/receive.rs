@@ -1,0 +1,289 @@
+//! Stream receives. Only the oldest is filled, and the next waits until its result has been
+//! taken, so that bytes can always go back to the front.
+
+use std::collections::VecDeque;
+
+use ucp_transport::{Denied, Incoming, Lane, SpanMut, Ticket};
+
+use super::backlog::Backlog;
+use crate::memory::Held;
+use crate::protocol::credit::Class;
+use crate::protocol::outlet::Outlet;
+use crate::protocol::request::{Op, Slot};
+use crate::protocol::service::Step;
+use crate::protocol::table::enqueue;
+use crate::protocol::wire::Frame;
+use crate::protocol::{Id, Protocol, Verb};
+use crate::{Error, ErrorKind, Outcome};
+
+#[derive(Default)]
+pub(in crate::protocol) struct Inbound {
+    receives: VecDeque<Id>,
+    backlog: Backlog,
+    /// How the stream ends, after the backlog.
+    end: Option<Result<(), Error>>,
+    /// How much of the lent piece in front has been taken.
+    taken: usize,
+    /// The pieces that are arriving belong to a send that was withdrawn.
+    withdrawn: bool,
+    /// How many lent pieces have been dealt with, and how many the sender knows of.
+    pieces: u64,
+    acknowledged: u64,
+}
+
+pub(in crate::protocol) struct Receive {
+    pub filled: usize,
+    /// Whether it waits for a full buffer.
+    all: bool,
+}
+
+impl Inbound {
+    /// Returns false if the lane is full.
+    #[inline]
+    pub fn acknowledge(&mut self, out: &mut Outlet) -> bool {
+        if self.acknowledged < self.pieces && out.signal(Frame::StreamTaken { pieces: self.pieces })
+        {
+            self.acknowledged = self.pieces;
+        }
+        self.acknowledged == self.pieces
+    }
+}
+
+impl Slot {
+    /// A stream receive's state, and the part of its buffer that is still empty.
+    #[inline]
+    fn stream_room(&mut self) -> Option<(&mut Receive, SpanMut<'_>)> {
+        let Op::StreamReceive(receive) = &mut self.op else { return None };
+        let room = self.data.span_mut().part(receive.filled, usize::MAX);
+        Some((receive, room))
+    }
+
+    /// Whether it is a stream receive that is waiting for bytes, or holds some.
+    fn is_in_line(&self) -> bool {
+        matches!(&self.op, Op::StreamReceive(it) if self.end.is_none() || it.filled > 0)
+    }
+}
+
+impl Protocol {
+    pub fn stream_recv(&mut self, peer: Id, mut data: Held, all: bool) -> Id {
+        if let Err(error) = data.pin() {
+            return self.refuse(Verb::StreamReceive, Some(peer), data, error);
+        }
+        let op = Op::StreamReceive(Receive { filled: 0, all });
+        let id = self.start(Verb::StreamReceive, Some(peer), data, op);
+        let is_in_line = |id: &Id| self.requests.get(*id).is_some_and(Slot::is_in_line);
+        enqueue(&mut self.peers[peer].stream_in.receives, id, is_in_line);
+        self.fill_stream(peer);
+        id
+    }
+
+    /// The receive whose turn it is, unless the one before it has not been taken.
+    #[inline]
+    fn next_reader(&mut self, peer: Id) -> Option<Id> {
+        let receives = &mut self.peers[peer].stream_in.receives;
+        while let Some(&id) = receives.front() {
+            match self.requests.get(id).filter(|slot| slot.is_in_line()) {
+                Some(slot) => return slot.end.is_none().then_some(id),
+                None => receives.pop_front(),
+            };
+        }
+        None
+    }
+
+    /// Gives the backlog, or the stream's end, to the receives whose turn it is.
+    pub(in crate::protocol) fn fill_stream(&mut self, peer: Id) {
+        while let Some(id) = self.next_reader(peer) {
+            let inbound = &mut self.peers[peer].stream_in;
+            let Some((receive, room)) = self.requests[id].stream_room() else { return };
+            let wanted = room.len();
+            let moved = inbound.backlog.pop(room, &mut self.recycler);
+            receive.filled += moved;
+            let (filled, all) = (receive.filled, receive.all);
+            let end = match &inbound.end {
+                _ if moved == wanted || (!all && filled > 0) => Some(Ok(())),
+                Some(Ok(())) if all => Some(Err(Error::new(
+                    ErrorKind::UnexpectedEof,
+                    format!("the stream ended after {filled} of the bytes"),
+                ))),
+                end => end.clone(),
+            };
+            if moved > 0 {
+                self.refund(peer, Class::Stream, moved);
+            }
+            match end {
+                Some(Ok(())) => self.finish(id),
+                Some(Err(error)) => self.fail(id, error.having(outcome(filled))),
+                None => return,
+            }
+        }
+    }
+
+    /// Has `write` put up to `len` arriving bytes where they belong, and returns how many it wrote.
+    #[inline(always)]
+    fn place(
+        &mut self,
+        peer: Id,
+        len: usize,
+        write: impl FnOnce(&mut dyn Lane, SpanMut<'_>) -> usize,
+    ) -> Option<usize> {
+        let reader = self.next_reader(peer);
+        let state = &mut *self.peers[peer];
+        let (lane, backlog) = (&mut *state.out.lane, &mut state.stream_in.backlog);
+        let Some((id, (receive, room))) =
+            reader.and_then(|id| Some((id, self.requests[id].stream_room()?)))
+        else {
+            if self.delivered && backlog.is_empty() && len >= WORTH_WAITING {
+                return None;
+            }
+            let moved = backlog.push(len, &mut self.recycler, |room| write(lane, room));
+            self.spend(peer, Class::Stream, moved, true);
+            return Some(moved);
+        };
+        debug_assert!(backlog.is_empty(), "a waiting receive has taken the backlog");
+        let wanted = room.len();
+        let moved = write(lane, room.part(0, len));
+        receive.filled += moved;
+        if moved == wanted || (!receive.all && moved > 0) {
+            self.finish(id);
+            self.delivered = true;
+        }
+        self.spend(peer, Class::Stream, moved, false);
+        Some(moved)
+    }
+
+    #[inline]
+    pub(in crate::protocol) fn on_stream(
+        &mut self,
+        peer: Id,
+        incoming: &Incoming,
+    ) -> Result<Step, Error> {
+        let left = incoming.left();
+        let moved = if self.wants_stream(peer, left)? {
+            let Some(moved) = self.place(peer, left, |lane, room| lane.read(room)) else {
+                return Ok(Step::Later);
+            };
+            moved
+        } else {
+            self.skip_stream(peer, left)
+        };
+        self.peers[peer].closing.received += u64::from(moved == left);
+        Ok(Step::Took(moved))
+    }
+
+    /// `len` bytes of the sender's buffer are on offer, which start `from` bytes into its send.
+    pub(in crate::protocol) fn on_stream_lent(
+        &mut self,
+        peer: Id,
+        from: usize,
+        len: usize,
+        ticket: Ticket,
+    ) -> Result<Step, Error> {
+        let inbound = &mut self.peers[peer].stream_in;
+        let taken = inbound.taken;
+        inbound.withdrawn &= from > 0;
+        let (left, withdrawn) = (len.saturating_sub(taken), inbound.withdrawn);
+        let mut moved = 0;
+        if self.wants_stream(peer, left)? && !withdrawn {
+            let (ticket, mut result) = (ticket.after(taken as u64), Ok(()));
+            let placed = self.place(peer, left, |lane, room| {
+                let len = room.len();
+                let claim = |lane: &mut dyn Lane| lane.claim(&ticket, len as u64);
+                result = lane.get(&ticket, 0, room);
+                if result.is_ok() && !claim(lane) {
+                    result = Err(Denied::Revoked);
+                }
+                if result.is_ok() { len } else { 0 }
+            });
+            let Some(placed) = placed else { return Ok(Step::Later) };
+            moved = placed;
+            match result {
+                Ok(()) if moved < left => {
+                    self.peers[peer].stream_in.taken += moved;
+                    return Ok(Step::Took(moved));
+                }
+                Ok(()) => {}
+                Err(Denied::Revoked) if from == 0 && taken == 0 => {
+                    self.peers[peer].stream_in.withdrawn = true;
+                }
+                Err(Denied::Revoked) => self.end_stream(peer, Err(cut())),
+                Err(Denied::Gone) => {
+                    let error = Error::new(ErrorKind::PeerLost, "the peer left during a send");
+                    self.end_stream(peer, Err(error));
+                }
+                Err(Denied::Unavailable(error)) => {
+                    let error = Error::system(ErrorKind::Io, &error);
+                    return Err(error.because("the peer's memory cannot be read"));
+                }
+            }
+        }
+        self.skip_stream(peer, left - moved);
+        let inbound = &mut self.peers[peer].stream_in;
+        (inbound.taken, inbound.pieces) = (0, inbound.pieces + 1);
+        self.activate(peer);
+        Ok(Step::Took(moved))
+    }
+
+    /// Whether `len` arriving bytes have a place in the stream.
+    #[inline]
+    fn wants_stream(&self, peer: Id, len: usize) -> Result<bool, Error> {
+        self.check_credit(peer, Class::Stream, len)?;
+        match self.peers[peer].stream_in.end {
+            Some(Ok(())) => Err(Error::protocol("bytes after the end of its stream")),
+            Some(Err(_)) => Ok(false),
+            None => Ok(len > 0),
+        }
+    }
+
+    fn skip_stream(&mut self, peer: Id, len: usize) -> usize {
+        self.peers[peer].out.lane.skip();
+        self.spend(peer, Class::Stream, len, false);
+        len
+    }
+
+    pub(in crate::protocol) fn on_stream_end(&mut self, peer: Id, was_cut: bool) {
+        self.peers[peer].closing.received += 1;
+        self.end_stream(peer, if was_cut { Err(cut()) } else { Ok(()) });
+    }
+
+    /// Only the first end counts.
+    pub(in crate::protocol) fn end_stream(&mut self, peer: Id, end: Result<(), Error>) {
+        self.peers[peer].stream_in.end.get_or_insert(end);
+        self.fill_stream(peer);
+    }
+
+    pub(in crate::protocol) fn cancel_stream_receive(&mut self, peer: Id, id: Id, error: Error) {
+        let filled = self.requests[id].stream_room().map_or(0, |(receive, _)| receive.filled);
+        self.fail(id, error.having(outcome(filled)));
+        self.fill_stream(peer);
+    }
+
+    /// Puts a receive's bytes back at the front of the stream, and takes it out of the line.
+    pub(in crate::protocol) fn give_back_stream(&mut self, peer: Id, id: Id) {
+        let slot = &mut self.requests[id];
+        if let Op::StreamReceive(Receive { filled: filled @ 1.., .. }) =
+            std::mem::replace(&mut slot.op, Op::Waiting)
+        {
+            let bytes = slot.data.span().part(0, filled);
+            self.peers[peer].stream_in.backlog.unpop(bytes, &mut self.recycler);
+            self.store_again(peer, Class::Stream, filled);
+        }
+        self.fill_stream(peer);
+    }
+
+    /// Drops the bytes of a stream that nobody can read any more.
+    pub(in crate::protocol) fn discard_stream(&mut self, peer: Id) {
+        let len = self.peers[peer].stream_in.backlog.clear();
+        self.refund(peer, Class::Stream, len);
+    }
+}
+
+fn outcome(filled: usize) -> Outcome {
+    if filled == 0 { Outcome::Withdrawn } else { Outcome::Partial(filled) }
+}
+
+fn cut() -> Error {
+    Error::new(ErrorKind::AbortedByPeer, "the peer cut its stream short")
+}
+
+/// Shorter payloads cost less to store than to leave for another turn.
+const WORTH_WAITING: usize = 2 << 10;

@@ -1,0 +1,13 @@
+//! Tagged messages. A short one is sent eagerly, in one frame. A long one, or any when the
+//! receiver has no credit to give, is announced, and moves when it is matched or a flush needs it.
+
+mod fetch;
+mod lists;
+mod matching;
+mod receive;
+mod send;
+
+pub(super) use fetch::Inbound;
+pub(super) use matching::Matching;
+pub(super) use receive::Receive;
+pub(super) use send::{Outbound, Send};

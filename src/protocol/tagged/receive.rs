@@ -1,0 +1,269 @@
+//! Tagged receives. A message is consumed only when a result is taken, so until then it can always
+//! be given back.
+
+use std::num::NonZeroU64;
+
+use ucp_transport::Span;
+
+use super::lists::Pattern;
+use super::matching::{Body, Message};
+use crate::memory::{Held, Payload};
+use crate::protocol::credit::{Class, MESSAGE_OVERHEAD, eager_cost};
+use crate::protocol::request::Op;
+use crate::protocol::service::Step;
+use crate::protocol::{Id, Protocol, Value, Verb};
+use crate::{Buffer, EndpointId, Envelope, Error, ErrorKind, Outcome, TagPattern};
+
+#[derive(Clone, Copy)]
+pub(in crate::protocol) enum Receive {
+    Posted(Pattern),
+    /// This message is on its way.
+    Matched(Pattern, Id),
+    /// Ended, with the message in the buffer. The serial number is its place in the order.
+    Landed(Envelope, NonZeroU64),
+    /// Ended, with this message still in the library's hands.
+    Claimed(Id),
+}
+
+impl Protocol {
+    /// Posts a receive into `data`, or a library-sized one if that is nothing.
+    #[inline]
+    pub fn tag_recv(&mut self, from: Option<Id>, wanted: TagPattern, mut data: Held) -> Id {
+        if let Err(error) = data.pin() {
+            return self.refuse(Verb::TagReceive, from, data, error);
+        }
+        let sender = from.map_or(0, |peer| peer.serial.get());
+        let pattern = Pattern { tag: wanted.tag, mask: wanted.mask, sender };
+        let id = self.start(Verb::TagReceive, from, data, Op::Receive(Receive::Posted(pattern)));
+        self.post(id, from, pattern);
+        id
+    }
+
+    #[inline]
+    pub(super) fn post(&mut self, id: Id, from: Option<Id>, pattern: Pattern) {
+        if let Some(message) = self.matching.take_message(&pattern) {
+            self.pair(id, pattern, message);
+        } else if let Some(reason) = from.and_then(|peer| self.peers[peer].reason()).cloned() {
+            self.requests[id].op = Op::Waiting;
+            self.fail(id, reason);
+        } else {
+            self.matching.post(pattern, id);
+        }
+    }
+
+    #[inline]
+    pub(in crate::protocol) fn on_eager(
+        &mut self,
+        peer: Id,
+        tag: u64,
+        len: usize,
+    ) -> Result<Step, Error> {
+        if len > self.peers[peer].out.traits.eager {
+            return Err(Error::protocol("an eager message that is too long"));
+        }
+        let cost = eager_cost(len);
+        self.check_credit(peer, Class::Tagged, cost)?;
+        let envelope = Envelope { tag, len, sender: EndpointId(peer) };
+        let found = self.matching.take_receive(&envelope);
+        match found {
+            Some((_, id)) if self.requests[id].data.len() >= len.max(1) => {
+                let slot = &mut self.requests[id];
+                self.peers[peer].out.lane.read(slot.data.span_mut());
+                let order = self.matching.messages.next_serial();
+                slot.op = Op::Receive(Receive::Landed(envelope, order));
+                self.spend(peer, Class::Tagged, cost, false);
+                self.finish(id);
+                self.delivered = true;
+            }
+            None if self.delivered => return Ok(Step::Later),
+            _ => self.store_eager(peer, envelope, found),
+        }
+        self.peers[peer].closing.received += 1;
+        Ok(Step::Took(len))
+    }
+
+    #[inline(never)]
+    fn store_eager(&mut self, peer: Id, envelope: Envelope, found: Option<(Pattern, Id)>) {
+        let mut payload = Payload::new(envelope.len, &mut self.recycler);
+        self.peers[peer].out.lane.read(payload.span_mut());
+        let credit = eager_cost(envelope.len);
+        self.spend(peer, Class::Tagged, credit, true);
+        let message =
+            Message { envelope, body: Body::Here(payload), receive: None, credit, charged: 0 };
+        let message = self.matching.messages.insert(message);
+        self.deliver(message, found);
+    }
+
+    /// Matches a message that is new, or has been given back.
+    pub(super) fn offer(&mut self, message: Id) {
+        let envelope = self.matching.messages[message].envelope;
+        let found = self.matching.take_receive(&envelope);
+        self.deliver(message, found);
+    }
+
+    fn deliver(&mut self, message: Id, found: Option<(Pattern, Id)>) {
+        if let Some((pattern, receive)) = found {
+            self.pair(receive, pattern, message);
+            self.delivered = true;
+        } else {
+            self.matching.add_unexpected(message);
+        }
+    }
+
+    fn pair(&mut self, id: Id, pattern: Pattern, message_id: Id) {
+        let (slot, message) = (&mut self.requests[id], &mut self.matching.messages[message_id]);
+        let envelope @ Envelope { len, .. } = message.envelope;
+        message.receive = Some(id);
+        slot.op = Op::Receive(Receive::Claimed(message_id));
+        let (sized, room) = (slot.data.is_nothing(), slot.data.len());
+        let problem = match &message.body {
+            _ if !sized && len > room => {
+                let cause = format!("the message has {len} bytes, and the buffer only {room}");
+                Error::new(ErrorKind::Truncated, cause)
+            }
+            Body::Here(_) => return self.finish(id),
+            Body::Remote(remote) => {
+                let started = if remote.is_moving() {
+                    Ok(())
+                } else if sized {
+                    self.make_room(len).map(|storage| self.start_fetch(message_id, Some(storage)))
+                } else {
+                    self.start_fetch(message_id, None);
+                    Ok(())
+                };
+                let Err(problem) = started else {
+                    self.requests[id].op = Op::Receive(Receive::Matched(pattern, message_id));
+                    return;
+                };
+                problem
+            }
+        };
+        let problem = self.blame_sender(&envelope, problem);
+        self.fail(id, problem.having(Outcome::Consumed(envelope)));
+    }
+
+    fn make_room(&self, len: usize) -> Result<Buffer, Error> {
+        let max = self.limits.max_message;
+        if len > max {
+            let cause = format!(
+                "the message has {len} bytes, and a library-sized receive takes at most {max}; \
+                 receive into a buffer, or raise max_message"
+            );
+            return Err(Error::new(ErrorKind::TooLarge, cause));
+        }
+        self.context.allocate(len, false)
+    }
+
+    pub(super) fn blame_sender(&self, envelope: &Envelope, error: Error) -> Error {
+        match self.peers.get(envelope.sender.0) {
+            Some(sender) => sender.blame(error),
+            None => error,
+        }
+    }
+
+    /// Consumes the message of a receive whose result is being handed over.
+    #[inline]
+    pub(in crate::protocol) fn consume(
+        &mut self,
+        receive: Receive,
+        data: &mut Held,
+        error: Option<&Error>,
+    ) -> Value {
+        match receive {
+            Receive::Landed(envelope, _) => Value::Landed(envelope),
+            Receive::Claimed(message) => self.consume_claimed(message, data, error),
+            Receive::Posted(_) | Receive::Matched(..) => Value::Nothing,
+        }
+    }
+
+    #[inline(never)]
+    fn consume_claimed(&mut self, id: Id, data: &mut Held, error: Option<&Error>) -> Value {
+        // A message that did not fit may have been withdrawn since.
+        let Some(message) = self.matching.messages.get(id) else { return Value::Nothing };
+        let envelope = message.envelope;
+        if let Body::Remote(_) = message.body {
+            self.decline(id, error.is_some_and(|error| error.kind() != ErrorKind::Truncated));
+        }
+        let Some(payload) = self.remove_message(id) else { return Value::Nothing };
+        if error.is_none() && (data.is_nothing() || matches!(payload, Payload::Memory(_))) {
+            return Value::Message(envelope, payload);
+        }
+        if error.is_none() {
+            data.span_mut().fill(Span::new(payload.bytes()));
+        }
+        self.drop_payload(payload);
+        Value::Landed(envelope)
+    }
+
+    /// Forgets a message that is in no index, and returns its bytes if they are all here.
+    pub(super) fn remove_message(&mut self, id: Id) -> Option<Payload> {
+        let Message { envelope, body, credit, charged, .. } = self.matching.messages.remove(id);
+        self.refund(envelope.sender.0, Class::Tagged, credit);
+        self.refund_bytes(charged);
+        match body {
+            Body::Here(payload) => Some(payload),
+            Body::Remote(remote) => {
+                self.end_announcement(envelope.sender.0, remote.seq);
+                self.drop_later(remote.storage.map_or(Held::Nothing, Held::Buffer));
+                None
+            }
+        }
+    }
+
+    pub(in crate::protocol) fn cancel_receive(&mut self, id: Id, error: Error) {
+        self.give_back_message(id, false);
+        self.fail(id, error);
+    }
+
+    /// Parts a receive from its pattern or its message, which is matched again. With `for_good`
+    /// the user will not have the buffer back, so the message may stay in it.
+    pub(in crate::protocol) fn give_back_message(&mut self, id: Id, for_good: bool) {
+        let slot = &mut self.requests[id];
+        let Op::Receive(receive) = std::mem::replace(&mut slot.op, Op::Waiting) else { return };
+        let message = match receive {
+            Receive::Posted(pattern) => return self.matching.unpost(&pattern, id),
+            Receive::Claimed(message) if self.matching.messages.get(message).is_none() => return,
+            Receive::Claimed(message) => message,
+            Receive::Matched(_, message) => {
+                self.divert_fetch(message, id, for_good);
+                message
+            }
+            Receive::Landed(envelope, order) => {
+                let body = Body::Here(self.rescue(id, envelope.len));
+                let message = Message { envelope, body, receive: None, credit: 0, charged: 0 };
+                self.matching.messages.insert_as(order, message)
+            }
+        };
+        let state = &mut self.matching.messages[message];
+        state.receive = None;
+        let kept = match &state.body {
+            Body::Here(_) => true,
+            Body::Remote(remote) => remote.storage.is_some(),
+        };
+        if kept && state.credit + state.charged == 0 {
+            state.charged = MESSAGE_OVERHEAD + state.envelope.len;
+            self.budget.charge_bytes(state.charged);
+        }
+        self.offer(message);
+        self.hasten_again(message);
+    }
+
+    /// Moves a whole message out of a receive's buffer.
+    fn rescue(&mut self, id: Id, len: usize) -> Payload {
+        if let Some(buffer) = self.keep_buffer(id, len) {
+            return Payload::Memory(buffer);
+        }
+        let mut payload = Payload::new(len, &mut self.recycler);
+        payload.span_mut().fill(self.requests[id].data.span());
+        payload
+    }
+
+    /// Takes a dropped receive's buffer to hold `len` bytes, if that beats copying them out.
+    pub(super) fn keep_buffer(&mut self, id: Id, len: usize) -> Option<Buffer> {
+        let data = &mut self.requests[id].data;
+        let worth_it = len > ucp_transport::Traits::MAX_EAGER && data.len() / 2 <= len;
+        let mut buffer = worth_it.then(|| data.take_buffer())??;
+        buffer.truncate(len);
+        Some(buffer)
+    }
+}

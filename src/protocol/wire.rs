@@ -1,0 +1,169 @@
+//! The frames. `SPEC.md` says what each means.
+
+use ucp_transport::{Header, Ticket};
+
+use super::credit::Class;
+use crate::Access;
+use crate::memory::Refusal;
+
+/// The first word of `Hello` and `Welcome`, whose first two words are the same in every version.
+pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"ucp-rs\r\n");
+pub(super) const VERSION: u64 = 1;
+
+macro_rules! frames {
+    ($($kind:literal $name:ident { $($field:ident: $type:ty),* })*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(super) enum Frame {
+            $($name { $($field: $type),* },)*
+        }
+
+        const _: () = {$(
+            let words = 0 $(+ <$type>::WORDS)*;
+            assert!(words <= Header::MAX_WORDS);
+        )*};
+
+        impl Frame {
+            #[inline(always)]
+            pub fn encode(self) -> Header {
+                let mut header = Header::default();
+                match self {
+                    $(Self::$name { $($field),* } => {
+                        header.kind = $kind;
+                        $($field.write(&mut header);)*
+                    })*
+                }
+                header
+            }
+
+            #[inline(always)]
+            pub fn decode(header: &Header) -> Option<Self> {
+                let mut words = header.words.iter().copied();
+                match header.kind {
+                    $($kind if usize::from(header.count) == 0 $(+ <$type>::WORDS)* => {
+                        Some(Self::$name { $($field: Field::read(&mut words)?),* })
+                    })*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+frames! {
+    1 Hello { magic: u64, version: u64, worker: u128 }
+    2 Welcome { magic: u64, version: u64, worker: u128, secret: u128 }
+    3 Offer {}
+    4 Answer {}
+    5 Decline {}
+    6 Confirm {}
+    7 Join { secret: u128 }
+    8 Accept {}
+    9 Reject { incompatible: bool }
+
+    16 Credit { class: Class, amount: usize, dry: bool }
+    17 Flush {}
+    18 Flushed { count: u64, refusal: Option<Refusal>, first: u64, last: u64 }
+    19 Close {}
+
+    32 Eager { tag: u64 }
+    33 Announce { seq: u64, tag: u64, len: usize, ticket: Ticket }
+    34 Withdraw { seq: u64 }
+    35 Fetch { seq: u64, attempt: u64 }
+    36 Stop { seq: u64 }
+    37 Data { seq: u64, attempt: u64, offset: usize }
+    38 Done { seq: u64, refused: bool }
+    39 Hasten { below: u64 }
+
+    48 Stream {}
+    49 StreamLent { from: usize, len: usize, ticket: Ticket }
+    50 StreamTaken { pieces: u64 }
+    51 StreamEnd { cut: bool }
+
+    64 Put { name: u128, offset: usize, end: usize, epoch: u64 }
+    65 Get { slot: usize, name: u128, offset: usize, len: usize }
+    66 GetData { slot: usize, offset: usize }
+    67 GetCancel { slot: usize }
+    68 Resolve { slot: usize, name: u128 }
+    69 Resolved { slot: usize, len: usize, access: Access, writable: bool, ticket: Ticket }
+    70 Refused { slot: usize, refusal: Option<Refusal> }
+}
+
+/// A value that takes a fixed number of a header's words.
+trait Field: Sized {
+    const WORDS: usize = 1;
+
+    fn write(self, header: &mut Header);
+
+    fn read(words: &mut impl Iterator<Item = u64>) -> Option<Self>;
+}
+
+impl Field for u64 {
+    #[inline(always)]
+    fn write(self, header: &mut Header) {
+        header.words[usize::from(header.count)] = self;
+        header.count += 1;
+    }
+
+    #[inline(always)]
+    fn read(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
+        words.next()
+    }
+}
+
+impl Field for u128 {
+    const WORDS: usize = 2;
+
+    #[inline(always)]
+    fn write(self, header: &mut Header) {
+        (self as u64).write(header);
+        ((self >> 64) as u64).write(header);
+    }
+
+    #[inline(always)]
+    fn read(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
+        Some(Self::from(words.next()?) | Self::from(words.next()?) << 64)
+    }
+}
+
+impl Field for Ticket {
+    const WORDS: usize = 3;
+
+    #[inline(always)]
+    fn write(self, header: &mut Header) {
+        for word in [self.place, self.address, self.stamp] {
+            word.write(header);
+        }
+    }
+
+    #[inline(always)]
+    fn read(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
+        Some(Self { place: words.next()?, address: words.next()?, stamp: words.next()? })
+    }
+}
+
+macro_rules! words {
+    ($($type:ty: $to:expr, $from:expr;)*) => {$(
+        impl Field for $type {
+            #[inline(always)]
+            fn write(self, header: &mut Header) {
+                u64::write($to(self), header);
+            }
+
+            #[inline(always)]
+            fn read(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
+                words.next().and_then($from)
+            }
+        }
+    )*};
+}
+
+words! {
+    usize: |value| value as u64, |word| Some(word as usize);
+    bool: u64::from, |word| (word <= 1).then_some(word == 1);
+    Access: |access| access as u64, Access::from_bits;
+    Class: |class| class as u64, |word| Class::ALL.get(word as usize).copied();
+    Option<Refusal>: |refusal: Option<Refusal>| refusal.map_or(0, |it| 1 + it as u64), |word| {
+        let all = [None, Some(Refusal::Key), Some(Refusal::Bounds), Some(Refusal::Rights)];
+        all.get(word as usize).copied()
+    };
+}

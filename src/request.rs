@@ -1,0 +1,258 @@
+//! The handle of one operation.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use crate::engine::{Engine, Handle};
+use crate::memory::Held;
+use crate::op::{self, Operation};
+use crate::protocol::{Ending, Id};
+use crate::{Endpoint, Error, ErrorKind, Mode, Shared};
+
+/// An operation that has started, and holds its buffer until it ends.
+///
+/// Await it, [`wait`](Self::wait) for it or [`test`](Self::test) it. It starts when it is created,
+/// so the order of creation is the order of messages. It ends exactly once.
+///
+/// # Cancel safety
+/// Dropping a request is always safe, on any thread. Each operation says what that does; most are
+/// aborted. To let one finish instead, [`detach`](Self::detach) it.
+#[must_use = "dropping a request cancels it; await it, wait for it or detach it"]
+pub struct Request<O: Operation, M: Mode = Shared> {
+    state: State<O, M>,
+}
+
+enum State<O: Operation, M: Mode> {
+    /// It ended when it was posted, and so has no slot.
+    Ready(O::Output<M>),
+    Pending(Slot<M>),
+    Taken,
+}
+
+/// A request's place in its worker.
+struct Slot<M: Mode> {
+    worker: Handle<M>,
+    id: Id,
+    polled: bool,
+    /// The worker has let go of it, or will by itself.
+    released: bool,
+}
+
+impl<M: Mode> Drop for Slot<M> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.released {
+            self.discard();
+        }
+    }
+}
+
+impl<M: Mode> Slot<M> {
+    #[inline(never)]
+    fn discard(&self) {
+        self.worker.enter(|engine| {
+            engine.stop_driving(self.id);
+            engine.protocol.discard(self.id);
+        });
+    }
+
+    /// No ending means a forked child.
+    #[inline(always)]
+    fn conclude<O: Operation>(&mut self, ending: Option<Ending>) -> O::Output<M> {
+        self.released = true;
+        O::conclude::<M>(ending.unwrap_or_else(|| forked(Held::Nothing)), Some(&self.worker))
+    }
+}
+
+impl<O: Operation, M: Mode> Request<O, M> {
+    /// Posts an operation that either takes `data` and returns its slot, or has succeeded.
+    #[inline(always)]
+    pub(crate) fn post(
+        worker: &Handle<M>,
+        mut data: Held,
+        post: impl FnOnce(&mut Engine, &mut Held) -> Option<Id>,
+    ) -> Self {
+        let state = match worker.enter(|engine| post(engine, &mut data)) {
+            Some(Some(id)) => {
+                State::Pending(Slot { worker: worker.clone(), id, polled: false, released: false })
+            }
+            Some(None) => State::Ready(O::conclude::<M>(Ending::new(data, None), None)),
+            None => State::Ready(O::conclude::<M>(forked(data), None)),
+        };
+        Self { state }
+    }
+
+    /// Posts an operation that has no buffer.
+    pub(crate) fn start(worker: &Handle<M>, start: impl FnOnce(&mut Engine) -> Id) -> Self {
+        Self::post(worker, Held::Nothing, |engine, _| Some(start(engine)))
+    }
+
+    /// Blocks until the request ends, driving progress meanwhile.
+    #[inline]
+    pub fn wait(self) -> O::Output<M> {
+        match self.state {
+            State::Ready(output) => output,
+            State::Pending(mut slot) => {
+                let ending = slot.worker.wait(slot.id);
+                slot.conclude::<O>(ending)
+            }
+            State::Taken => taken::<O, M>(),
+        }
+    }
+
+    /// The result if the request has ended, after one turn of progress if it had not. It never
+    /// blocks. The result is returned once, and after that there is None.
+    #[inline]
+    pub fn test(&mut self) -> Option<O::Output<M>> {
+        let State::Pending(slot) = &mut self.state else { return self.take_ready() };
+        let ending = slot.worker.test(slot.id).map_or(Some(None), |ending| ending.map(Some))?;
+        let output = slot.conclude::<O>(ending);
+        self.state = State::Taken;
+        Some(output)
+    }
+
+    /// Whether the request has ended. It drives no progress.
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.with_slot(|engine, id| engine.protocol.has_ended(id)).unwrap_or(true)
+    }
+
+    /// Asks the request to stop. It then ends at once, whatever the peer is doing: with
+    /// [`ErrorKind::Aborted`] and its buffer, or as usual if it was too late.
+    pub fn abort(&self) {
+        self.with_slot(|engine, id| engine.protocol.abort(id));
+    }
+
+    /// A way to abort the request from elsewhere while it is being awaited.
+    pub fn abort_handle(&self) -> AbortHandle<M> {
+        AbortHandle(self.slot().map(|slot| (slot.worker.clone(), slot.id)))
+    }
+
+    /// Aborts the request with [`ErrorKind::TimedOut`] if it has not ended `after` this long.
+    pub fn timeout(self, after: Duration) -> Self {
+        self.with_deadline(|now| now.checked_add(after))
+    }
+
+    /// Aborts the request with [`ErrorKind::TimedOut`] if it has not ended by then. A later
+    /// deadline or timeout replaces this one.
+    pub fn deadline(self, at: Instant) -> Self {
+        self.with_deadline(|_| Some(at))
+    }
+
+    /// Lets the request finish unobserved, and then drops its buffer. If a send, a put or a get
+    /// fails, the endpoint's next flush or close reports that.
+    pub fn detach(self) {
+        if let State::Pending(mut slot) = self.state {
+            slot.released = true;
+            slot.worker.enter(|engine| {
+                engine.stop_driving(slot.id);
+                engine.protocol.detach(slot.id);
+            });
+        }
+    }
+
+    fn with_deadline(self, deadline: impl FnOnce(Instant) -> Option<Instant>) -> Self {
+        self.with_slot(|engine, id| {
+            let deadline = deadline(engine.now());
+            engine.protocol.set_deadline(id, deadline);
+            engine.watch_deadlines();
+        });
+        self
+    }
+
+    #[inline]
+    fn take_ready(&mut self) -> Option<O::Output<M>> {
+        match std::mem::replace(&mut self.state, State::Taken) {
+            State::Ready(output) => Some(output),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn slot(&self) -> Option<&Slot<M>> {
+        if let State::Pending(slot) = &self.state { Some(slot) } else { None }
+    }
+
+    #[inline]
+    fn with_slot<R>(&self, work: impl FnOnce(&mut Engine, Id) -> R) -> Option<R> {
+        let slot = self.slot()?;
+        slot.worker.enter(|engine| work(engine, slot.id))
+    }
+}
+
+impl<M: Mode> Request<op::Connect, M> {
+    /// The endpoint, on which operations can be posted while it is still connecting. They go out in
+    /// order once the peer accepts, and fail if the connect does. None once the result is taken.
+    pub fn endpoint(&self) -> Option<Endpoint<M>> {
+        let peer = self.with_slot(|engine, id| {
+            engine.protocol.peer_of(id).filter(|peer| engine.protocol.hold(*peer))
+        });
+        Some(Endpoint::with_hold(self.slot()?.worker.clone(), peer??))
+    }
+}
+
+/// On a worker with no thread, a task that awaits a request keeps polling it, unless the worker's
+/// owner has taken on progress by calling [`arm`](crate::GenericWorker::arm).
+impl<O: Operation, M: Mode> Future for Request<O, M> {
+    type Output = O::Output<M>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let State::Pending(slot) = &mut self.state else {
+            return Poll::Ready(self.take_ready().unwrap_or_else(taken::<O, M>));
+        };
+        let first = !std::mem::replace(&mut slot.polled, true);
+        let ending = match slot.worker.poll(slot.id, first, cx.waker()) {
+            Some(Poll::Pending) => return Poll::Pending,
+            Some(Poll::Ready(ending)) => Some(ending),
+            None => None,
+        };
+        let output = slot.conclude::<O>(ending);
+        self.state = State::Taken;
+        Poll::Ready(output)
+    }
+}
+
+impl<O: Operation, M: Mode> Unpin for Request<O, M> {}
+
+impl<O: Operation, M: Mode> fmt::Debug for Request<O, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("finished", &self.is_finished()).finish_non_exhaustive()
+    }
+}
+
+/// Aborts one request, from anywhere. It keeps the request's worker running.
+pub struct AbortHandle<M: Mode = Shared>(Option<(Handle<M>, Id)>);
+
+impl<M: Mode> AbortHandle<M> {
+    /// As [`Request::abort`]. It does nothing once the request has ended.
+    pub fn abort(&self) {
+        if let Some((worker, id)) = &self.0 {
+            worker.enter(|engine| engine.protocol.abort(*id));
+        }
+    }
+}
+
+impl<M: Mode> Clone for AbortHandle<M> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<M: Mode> fmt::Debug for AbortHandle<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AbortHandle").finish_non_exhaustive()
+    }
+}
+
+#[cold]
+fn forked(data: Held) -> Ending {
+    Ending::new(data, Some(Error::forked()))
+}
+
+#[cold]
+fn taken<O: Operation, M: Mode>() -> O::Output<M> {
+    let error = Error::new(ErrorKind::InvalidInput, "the request's result has been taken already");
+    O::conclude::<M>(Ending::new(Held::Nothing, Some(error)), None)
+}

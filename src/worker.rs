@@ -1,0 +1,208 @@
+//! The workers.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::{fmt, mem};
+
+use crate::engine::{Handle, Owner};
+use crate::memory::Held;
+use crate::{
+    Access, Address, Buffer, Builder, Context, Destination, Endpoint, EndpointId, Error, ErrorKind,
+    Failure, Listener, Local, Mode, Request, Result, Shared, TagPattern, Window, op,
+};
+
+/// A worker for any threads and any executor.
+///
+/// Its progress thread sleeps when there is nothing to do. A thread or a task that waits for a
+/// request drives progress too, so a busy program needs no hand-over.
+pub type Worker = GenericWorker<Shared>;
+
+/// A worker for one thread, with no thread, lock or atomic count of its own. It moves only while
+/// its owner waits for a request, tests one, or calls [`progress`](GenericWorker::progress).
+pub type LocalWorker = GenericWorker<Local>;
+
+/// What [`Worker`] and [`LocalWorker`] have in common: endpoints, and the messages that arrive on
+/// them.
+///
+/// A worker runs for as long as any handle that came from it exists, requests included. Dropping the
+/// last one closes the endpoints gracefully. That blocks only while something sent is unconfirmed,
+/// and for at most the [linger](Builder::linger) time.
+pub struct GenericWorker<M: Mode> {
+    handle: Handle<M>,
+}
+
+/// Names one run of a worker. A process that restarts has a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkerId(pub(crate) u128);
+
+impl Worker {
+    /// Starts a worker with the default settings. [`Builder`] has the others.
+    pub fn new() -> Result<Self> {
+        Builder::new().build()
+    }
+}
+
+impl LocalWorker {
+    /// Starts a worker with the default settings. [`Builder`] has the others.
+    pub fn new() -> Result<Self> {
+        Builder::new().build_local()
+    }
+}
+
+impl<M: Mode> GenericWorker<M> {
+    /// Listens on the first of the address's socket addresses that can be bound. Port 0 picks a
+    /// free port. Looking up a name blocks.
+    pub fn listen(&self, address: impl Into<Address>) -> Result<Listener<M>> {
+        let address = address.into();
+        let mut failure = Error::new(ErrorKind::Unreachable, "the name has no address");
+        for candidate in address.resolve().map_err(|error| error.during("listen"))? {
+            match self.handle.enter(|engine| engine.protocol.listen(candidate)) {
+                Some(Ok((id, bound))) => return Ok(Listener::new(self.handle.clone(), id, bound)),
+                Some(Err(error)) => failure = Error::system(ErrorKind::Io, &error),
+                None => failure = Error::forked(),
+            }
+        }
+        Err(failure.because(address).during("listen"))
+    }
+
+    /// Connects to a listener, and ends when that has accepted. It tries each of a name's addresses,
+    /// and gives up after the [connect timeout](Builder::connect_timeout) unless it is given another.
+    /// [`Request::endpoint`] lets operations be posted before then.
+    ///
+    /// # Cancel safety
+    /// An abort ends the endpoint. Dropping the request gives up too, unless the endpoint has a
+    /// handle or something to send.
+    pub fn connect(&self, address: impl Into<Address>) -> Request<op::Connect, M> {
+        let address = address.into();
+        Request::start(&self.handle, |engine| {
+            engine.now();
+            let (peer, request) = engine.protocol.connect();
+            if let Some(literal) = address.literal() {
+                engine.protocol.resolved(peer, Ok(vec![literal]));
+            } else if let Err(error) = self.handle.mailbox.resolve(peer, address) {
+                engine.protocol.resolved(peer, Err(error));
+            }
+            request
+        })
+    }
+
+    /// Receives the oldest matching message from any peer, in memory that the library sizes. The
+    /// failure of one peer does not end it.
+    ///
+    /// # Cancel safety
+    /// As [`Endpoint::tag_recv`].
+    #[inline]
+    pub fn tag_recv(&self, tag: impl Into<TagPattern>) -> Request<op::Receive, M> {
+        let tag = tag.into();
+        Request::start(&self.handle, |engine| engine.protocol.tag_recv(None, tag, Held::Nothing))
+    }
+
+    /// Receives the oldest matching message from any peer into `buffer`.
+    ///
+    /// # Cancel safety
+    /// As [`Endpoint::tag_recv_into`].
+    #[inline]
+    pub fn tag_recv_into<D: Destination>(
+        &self,
+        tag: impl Into<TagPattern>,
+        buffer: D,
+    ) -> Request<op::ReceiveInto<D>, M> {
+        let tag = tag.into();
+        Request::post(&self.handle, buffer.into_held(), |engine, data| {
+            Some(engine.protocol.tag_recv(None, tag, mem::take(data)))
+        })
+    }
+
+    /// A handle to one of this worker's endpoints, such as a message's sender. None once the
+    /// endpoint has closed and lost its last handle.
+    pub fn endpoint(&self, id: EndpointId) -> Option<Endpoint<M>> {
+        let held = self.handle.enter(|engine| engine.protocol.hold(id.0))?;
+        held.then(|| Endpoint::with_hold(self.handle.clone(), id.0))
+    }
+
+    /// As [`Context::alloc`].
+    pub fn alloc(&self, len: usize) -> Result<Buffer> {
+        self.context().alloc(len)
+    }
+
+    /// Lets peers that have the window's [key](Window::key) get from `buffer`, put to it, or both.
+    pub fn expose(
+        &self,
+        buffer: impl Into<Buffer>,
+        access: Access,
+    ) -> Result<Window<M>, Failure<Buffer>> {
+        Window::expose(&self.handle, buffer.into(), access)
+    }
+
+    /// The context, with which more workers can be built.
+    pub fn context(&self) -> &Context {
+        &self.handle.context
+    }
+
+    /// The id by which peers know this worker.
+    pub fn id(&self) -> WorkerId {
+        WorkerId(self.handle.id)
+    }
+
+    /// Does a bounded amount of work without blocking, and returns whether anything moved.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        self.handle.progress().unwrap_or(false)
+    }
+
+    /// Prepares a worker with no thread for a sleep on its descriptor, and returns false if there is
+    /// work to do first. After true, the descriptor becomes readable when there is work again.
+    ///
+    /// ```no_run
+    /// # let worker = ucp::LocalWorker::new()?;
+    /// # fn wait_until_readable(_: impl std::os::fd::AsFd) {}
+    /// # fn check_requests() {}
+    /// loop {
+    ///     while worker.progress() {}
+    ///     check_requests();
+    ///     if worker.arm() {
+    ///         wait_until_readable(&worker);
+    ///     }
+    /// }
+    /// # Ok::<(), ucp::Error>(())
+    /// ```
+    ///
+    /// From the first call on, tasks that await requests rely on such a loop, and sleep.
+    pub fn arm(&self) -> bool {
+        self.handle.arm().unwrap_or(false)
+    }
+
+    pub(crate) fn from_owner(owner: Owner<M>) -> Self {
+        Self { handle: owner.into() }
+    }
+}
+
+impl<M: Mode> Clone for GenericWorker<M> {
+    fn clone(&self) -> Self {
+        Self { handle: self.handle.clone() }
+    }
+}
+
+/// The descriptor for [`arm`](GenericWorker::arm).
+impl<M: Mode> AsFd for GenericWorker<M> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.as_fd()
+    }
+}
+
+impl<M: Mode> AsRawFd for GenericWorker<M> {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl<M: Mode> fmt::Debug for GenericWorker<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("id", &format_args!("{}", self.id())).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for WorkerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}

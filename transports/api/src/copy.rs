@@ -1,0 +1,19 @@
+//! Copies between ranges that a peer or another thread may be changing at the same time.
+
+use std::ffi::c_void;
+
+type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+
+static MEMMOVE: Memmove = libc::memmove;
+
+/// Copies `len` bytes. The ranges may overlap, and may change meanwhile.
+///
+/// # Safety
+/// `from` must be readable and `to` writable for `len` bytes.
+#[inline]
+pub(crate) unsafe fn racy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller vouches for the ranges. The volatile read hides which function is called,
+    // so the compiler must treat it as it treats assembly: as code that may move each byte
+    // atomically. A race then gives mixed bytes, which every caller allows for.
+    unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), len) };
+}

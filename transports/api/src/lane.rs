@@ -1,0 +1,163 @@
+//! One reliable, ordered, two-way path to a peer.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::{Arena, Header, Incoming, Span, SpanMut, Token};
+
+/// Carries frames to and from one peer. No method blocks, and none keeps a span after it returns,
+/// which is why an abort never has to wait for a lane.
+///
+/// The methods from [`lend`](Self::lend) on give direct access to the peer's memory. A lane that
+/// has none keeps their defaults, and the protocol does the same work with frames.
+pub trait Lane: Send {
+    /// The lane's fixed properties. Both ends must report the same sizes.
+    fn traits(&self) -> Traits;
+
+    /// Has the lane's driver report `token` whenever the lane needs attention. A second call
+    /// replaces the token.
+    fn watch(&mut self, token: Token) -> io::Result<()>;
+
+    /// Passes on the hint of a [`Wake`](crate::Wake). It may be left over from an earlier lane.
+    fn notify(&mut self, hint: u8);
+
+    /// Takes a whole frame or none of it. The payload is at most [`Traits::chunk`] bytes. `more`
+    /// promises a [`flush`](Self::flush) soon. A broken lane is full, and `peek` says why.
+    fn send(&mut self, header: &Header, payload: Span<'_>, more: bool) -> Sent;
+
+    /// Pushes out held frames, and returns whether none is left.
+    fn flush(&mut self) -> bool;
+
+    /// Describes the front frame in `frame`, and returns whether there is one to work on. It stays
+    /// in front until a `read` reaches its end, or until `skip`.
+    ///
+    /// # Errors
+    /// The lane has ended. Every frame that arrived before has been returned.
+    fn peek(&mut self, frame: &mut Incoming) -> io::Result<bool>;
+
+    /// Moves the next bytes of the front frame's payload, and returns their number. A payload of
+    /// at most [`Traits::eager`] bytes is there in full; a longer one may come in pieces.
+    fn read(&mut self, into: SpanMut<'_>) -> usize;
+
+    /// Discards the rest of the front frame.
+    fn skip(&mut self);
+
+    /// Says that a [polled](Traits::polled) lane will not be looked at until its driver reports
+    /// it. The worker then calls [`Driver::settle`](crate::Driver::settle) and looks once more.
+    fn park(&mut self) {}
+
+    /// Says that the lane is being looked at again.
+    fn unpark(&mut self) {}
+
+    /// Lets the peer read and [claim](Self::claim) `bytes`, which lie in `arena` if that is given.
+    /// Reads that overlap the grant's end fail, so the bytes may be freed right after it.
+    fn lend(&mut self, _bytes: Span<'_>, _arena: Option<&Arc<Arena>>) -> Option<Box<dyn Grant>> {
+        None
+    }
+
+    /// Lets the peer read `bytes`, and write them too if `write` is set and the lane is able.
+    ///
+    /// # Safety
+    /// With `write`, the bytes must stay writable, and free of references, until the grant has
+    /// been revoked and is quiet.
+    unsafe fn expose(
+        &mut self,
+        _bytes: Span<'_>,
+        _arena: Option<&Arc<Arena>>,
+        _write: bool,
+    ) -> Option<Box<dyn Grant>> {
+        None
+    }
+
+    /// Fills `into` from the peer's memory. It succeeds only if the grant still stood after the
+    /// last byte.
+    fn get(&mut self, _from: &Ticket, _offset: u64, _into: SpanMut<'_>) -> Result<(), Denied> {
+        Err(Denied::Unavailable(io::ErrorKind::Unsupported.into()))
+    }
+
+    /// Writes `from` to the peer's memory, where it is visible on return.
+    fn put(&mut self, _to: &Ticket, _offset: u64, _from: Span<'_>) -> Result<(), Denied> {
+        Err(Denied::Unavailable(io::ErrorKind::Unsupported.into()))
+    }
+
+    /// Takes the first `len` lent bytes for good, unless the grant was revoked first.
+    fn claim(&mut self, _ticket: &Ticket, _len: u64) -> bool {
+        false
+    }
+}
+
+/// What the protocol must know about a lane.
+#[derive(Clone, Copy, Debug)]
+pub struct Traits {
+    /// The largest payload that arrives in one piece: at most [`Traits::MAX_EAGER`].
+    pub eager: usize,
+    /// The largest payload of a frame: at least `eager`.
+    pub chunk: usize,
+    /// Whether frames arrive unannounced unless the lane is parked.
+    pub polled: bool,
+    /// Whether the peer can still read a frame that has gone, after this process has exited.
+    pub durable: bool,
+    /// Whether the lane gives direct access to the peer's memory.
+    pub direct: bool,
+}
+
+impl Traits {
+    /// The bound on [`eager`](Self::eager).
+    pub const MAX_EAGER: usize = 64 << 10;
+}
+
+/// What became of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// It will reach the peer with no further call.
+    Gone,
+    /// The lane has it, and needs a flush.
+    Held,
+    /// The lane took none of it, and its driver will report when to try again.
+    Full,
+}
+
+/// One peer's direct access to a range of memory. Dropping it revokes it.
+pub trait Grant: Send {
+    /// What the peer must present.
+    fn ticket(&self) -> Ticket;
+
+    /// Whether the peer can write.
+    fn is_writable(&self) -> bool;
+
+    /// Ends the access without waiting, and returns how many bytes the peer has claimed.
+    fn revoke(&mut self) -> u64;
+
+    /// Whether a revoked grant is past its last write.
+    fn is_quiet(&self) -> bool;
+}
+
+/// Names granted memory to the lane at the other end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ticket {
+    /// Whatever else the lane needs to find the memory. Zero stands for no ticket.
+    pub place: u64,
+    /// Where the unclaimed bytes start.
+    pub address: u64,
+    /// The value of the grant's guard while those bytes are on offer.
+    pub stamp: u64,
+}
+
+impl Ticket {
+    /// The ticket for what remains once `len` bytes have been claimed.
+    pub fn after(self, len: u64) -> Self {
+        let (address, stamp) = (self.address.wrapping_add(len), self.stamp.wrapping_add(len));
+        Self { address, stamp, ..self }
+    }
+}
+
+/// Why a direct access failed.
+#[derive(Debug)]
+pub enum Denied {
+    /// The grant was revoked.
+    Revoked,
+    /// The peer has exited or closed the lane.
+    Gone,
+    /// This process cannot reach the memory.
+    Unavailable(io::Error),
+}

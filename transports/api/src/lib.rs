@@ -1,0 +1,25 @@
+//! All that a transport for ucp-rs needs: the traits to implement, and the memory handle.
+//!
+//! A transport moves frames over [`Lane`]s and knows nothing of what they mean. A [`Network`]
+//! opens the first lane of every endpoint, by socket address. A [`Transport`] opens a better one
+//! by exchanging a few bytes over the first.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("ucp-rs runs only on 64-bit Linux");
+
+mod copy;
+mod driver;
+mod epoll;
+mod fork;
+mod frame;
+mod lane;
+mod memory;
+mod span;
+
+pub use driver::{Acceptor, Driver, Network, Opening, Socket, Token, Transport, Turn, Wake};
+pub use epoll::{Epoll, has_hung_up, is_readable};
+pub use fork::Process;
+pub use frame::{Header, Incoming, malformed};
+pub use lane::{Denied, Grant, Lane, Sent, Ticket, Traits};
+pub use memory::{Arena, Mapping, Memory, MemoryKind, Pool};
+pub use span::{Span, SpanMut};

@@ -1,0 +1,60 @@
+//! Memory that another process can map.
+
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::OwnedFd;
+
+use memmap2::{Advice, MmapRaw};
+use rustix::fs::{self, MemfdFlags, SealFlags};
+
+use crate::{Process, malformed};
+
+/// A shared mapping of a whole memfd that cannot shrink, so no access to it can fault. A forked
+/// child does not inherit it.
+#[derive(Debug)]
+pub struct Mapping {
+    map: ManuallyDrop<MmapRaw>,
+    process: Process,
+}
+
+impl Mapping {
+    /// Makes and maps `len` zero bytes, and returns the descriptor by which a peer opens them.
+    pub fn create(name: &str, len: usize) -> io::Result<(Self, OwnedFd)> {
+        let fd = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        fs::ftruncate(&fd, len as u64)?;
+        fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self::open(&fd)?, fd))
+    }
+
+    /// Maps what a peer made with [`create`](Self::create).
+    pub fn open(fd: &OwnedFd) -> io::Result<Self> {
+        if !fs::fcntl_get_seals(fd)?.contains(SealFlags::SHRINK) {
+            return Err(malformed("shared memory that is not sealed against shrinking"));
+        }
+        let map = MmapRaw::map_raw(fd)?;
+        map.advise(Advice::DontFork)?;
+        Ok(Self { map: ManuallyDrop::new(map), process: Process::current() })
+    }
+
+    /// The first byte's address, which is aligned to a page.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.map.as_mut_ptr()
+    }
+
+    /// The number of bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.map.len()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // In a forked child the addresses are free, and may belong to something else by now.
+        if self.process.is_current() {
+            // SAFETY: `map` is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.map) };
+        }
+    }
+}

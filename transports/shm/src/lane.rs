@@ -1,0 +1,238 @@
+//! The lane: two rings, the grants in each direction, and the wake-ups.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+
+use rustix::net::{Shutdown, shutdown};
+use ucp_transport::{
+    Arena, Denied, Epoll, Grant, Header, Incoming, Lane, Sent, Span, SpanMut, Ticket, Token,
+    Traits, has_hung_up, is_readable, malformed,
+};
+
+use crate::channel::{Channel, Note, departed};
+use crate::grant::{Grants, Purpose};
+use crate::remote::{self, Remote};
+use crate::ring::{MAX_PAYLOAD, Reader, Writer};
+use crate::segment::{Doorbell, Segment};
+use crate::{Home, barrier};
+
+pub(crate) struct ShmLane {
+    link: Arc<Link>,
+    writer: Writer,
+    reader: Reader,
+    /// A frame was refused since the last one went, so parking must ask for a wake-up on space.
+    refused: bool,
+    /// Why the lane will end, once its ring is empty.
+    ended: Option<io::Error>,
+    grants: Grants,
+    remote: Remote,
+    /// The peer's.
+    doorbell: Doorbell,
+    home: Arc<Home>,
+}
+
+/// The part of a lane that its grants need, and may need for longer than the lane lives.
+pub(crate) struct Link {
+    pub segment: Segment,
+    pub channel: Channel,
+    /// The peer's pidfd: a forked child can keep a dead process's socket open.
+    pub process: Option<OwnedFd>,
+    /// Whether both sides can use the light and heavy barriers.
+    pub asymmetric: bool,
+}
+
+impl Link {
+    /// Whether the peer is certain never to touch shared memory again.
+    pub fn peer_has_left(&self) -> bool {
+        self.process.as_ref().is_some_and(is_readable) || has_hung_up(&self.channel)
+    }
+}
+
+impl ShmLane {
+    pub fn new(link: Link, remote: Remote, doorbell: Doorbell, home: Arc<Home>) -> Self {
+        Self {
+            link: Arc::new(link),
+            writer: Writer::default(),
+            reader: Reader::default(),
+            refused: false,
+            ended: None,
+            grants: Grants::default(),
+            remote,
+            doorbell,
+            home,
+        }
+    }
+
+    /// Wakes the peer if it has set `parked`, after a store that it is waiting for.
+    #[inline]
+    fn wake_if(&self, parked: &AtomicU64) {
+        barrier::light(self.link.asymmetric);
+        if parked.load(Relaxed) != 0 {
+            self.wake(parked);
+        }
+    }
+
+    #[cold]
+    fn wake(&self, parked: &AtomicU64) {
+        parked.store(0, Relaxed);
+        // A full socket has wake-ups in it already, and a broken one is noticed by reading.
+        let _ = self.link.channel.send(Note::Wake, &[]);
+        self.doorbell.ring();
+    }
+
+    #[inline]
+    fn advance(&mut self) {
+        let peer = self.link.segment.peer();
+        if self.reader.advance(peer) {
+            self.wake_if(&peer.writer_parked);
+        }
+    }
+
+    #[cold]
+    fn read_notes(&mut self) {
+        if self.ended.is_none() {
+            self.ended = self.try_read_notes().err();
+        }
+    }
+
+    fn try_read_notes(&mut self) -> io::Result<()> {
+        for _ in 0..MAX_NOTES {
+            match self.link.channel.receive()? {
+                None => return Ok(()),
+                Some((Note::Wake, _)) => {}
+                Some((Note::Arena(id), fds)) => self.remote.add_arena(id, fds)?,
+                Some((Note::Retired(id), _)) => self.remote.retire_arena(id),
+                Some((Note::Hello { .. }, _)) => return Err(malformed("a second greeting")),
+            }
+        }
+        Err(malformed("a flood of notes on the lane's socket"))
+    }
+
+    /// An arena's descriptor is in the socket before any ticket for it is in the ring.
+    #[inline]
+    fn receive_arena(&mut self, ticket: &Ticket) -> Result<(), Denied> {
+        if !self.remote.knows(ticket) {
+            self.read_notes();
+            if self.ended.is_some() && !self.remote.knows(ticket) {
+                return Err(Denied::Gone);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Lane for ShmLane {
+    fn traits(&self) -> Traits {
+        Traits { eager: EAGER, chunk: MAX_PAYLOAD, polled: true, durable: true, direct: true }
+    }
+
+    fn watch(&mut self, token: Token) -> io::Result<()> {
+        for fd in self.link.process.iter().map(AsFd::as_fd).chain([self.link.channel.as_fd()]) {
+            self.home.epoll.watch(fd, token, Epoll::READABLE)?;
+        }
+        Ok(())
+    }
+
+    fn notify(&mut self, _hint: u8) {
+        self.read_notes();
+        if self.ended.is_none() && self.link.process.as_ref().is_some_and(is_readable) {
+            self.ended = Some(departed());
+        }
+    }
+
+    fn send(&mut self, header: &Header, payload: Span<'_>, _more: bool) -> Sent {
+        let own = self.link.segment.own();
+        if self.ended.is_some() || !self.writer.write(own, header, payload) {
+            self.refused = true;
+            return Sent::Full;
+        }
+        self.wake_if(&own.reader_parked);
+        Sent::Gone
+    }
+
+    fn flush(&mut self) -> bool {
+        true
+    }
+
+    fn peek(&mut self, frame: &mut Incoming) -> io::Result<bool> {
+        if self.reader.peek(self.link.segment.peer(), frame)? {
+            return Ok(true);
+        }
+        self.ended.take().map_or(Ok(false), Err)
+    }
+
+    fn read(&mut self, into: SpanMut<'_>) -> usize {
+        let (moved, finished) = self.reader.read(self.link.segment.peer(), into);
+        if finished {
+            self.advance();
+        }
+        moved
+    }
+
+    fn skip(&mut self) {
+        self.advance();
+    }
+
+    fn park(&mut self) {
+        let segment = &self.link.segment;
+        segment.peer().reader_parked.store(1, Relaxed);
+        if std::mem::take(&mut self.refused) {
+            segment.own().writer_parked.store(1, Relaxed);
+        }
+        fence(SeqCst);
+        self.home.unsettled.fetch_or(self.link.asymmetric, Relaxed);
+    }
+
+    fn unpark(&mut self) {
+        self.link.segment.peer().reader_parked.store(0, Relaxed);
+    }
+
+    fn lend(&mut self, bytes: Span<'_>, arena: Option<&Arc<Arena>>) -> Option<Box<dyn Grant>> {
+        self.grants.issue(&self.link, bytes, arena, Purpose::Claim)
+    }
+
+    unsafe fn expose(
+        &mut self,
+        bytes: Span<'_>,
+        arena: Option<&Arc<Arena>>,
+        write: bool,
+    ) -> Option<Box<dyn Grant>> {
+        let purpose = if write { Purpose::Write } else { Purpose::Read };
+        self.grants.issue(&self.link, bytes, arena, purpose)
+    }
+
+    fn get(&mut self, from: &Ticket, offset: u64, into: SpanMut<'_>) -> Result<(), Denied> {
+        self.receive_arena(from)?;
+        self.remote.get(&self.link, from, offset, into)
+    }
+
+    fn put(&mut self, to: &Ticket, offset: u64, from: Span<'_>) -> Result<(), Denied> {
+        self.receive_arena(to)?;
+        self.remote.put(&self.link, to, offset, from)
+    }
+
+    fn claim(&mut self, ticket: &Ticket, len: u64) -> bool {
+        remote::claim(&self.link, ticket, len)
+    }
+}
+
+impl Drop for ShmLane {
+    fn drop(&mut self) {
+        self.link.segment.own().closed.store(1, Release);
+        self.home.epoll.forget(self.link.channel.as_fd());
+        if let Some(process) = &self.link.process {
+            self.home.epoll.forget(process.as_fd());
+        }
+        // Only this direction: a grant may still need to see the peer hang up.
+        let _ = shutdown(&self.link.channel, Shutdown::Write);
+        self.doorbell.ring();
+    }
+}
+
+/// Above this, one copy and an acknowledgement beat two copies.
+const EAGER: usize = 8 << 10;
+/// Far more than a socket can hold, so only a peer that never stops sending gets here.
+const MAX_NOTES: usize = 1 << 16;
