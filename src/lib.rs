@@ -57,6 +57,10 @@ pub use crate::request::{AbortHandle, Request};
 pub use crate::window::Window;
 pub use crate::worker::{GenericWorker, LocalWorker, Worker, WorkerId};
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 /// A secret that cannot be guessed.
 fn random() -> std::io::Result<u128> {
     let mut bytes = [0; 16];

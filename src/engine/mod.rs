@@ -84,7 +84,7 @@ impl Engine {
     /// call it, or a loop of them would never notice the peer's death.
     #[inline]
     pub(crate) fn keep_up(&mut self) {
-        if tick() != self.tick && !self.armed {
+        if tick() != self.tick {
             self.catch_up();
         }
     }

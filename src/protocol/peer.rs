@@ -130,10 +130,16 @@ impl Peer {
         if let State::Closed(reason) = &self.state { Some(reason) } else { None }
     }
 
+    /// Whether it is open, and not closing. A handshake has its lane before that.
+    #[inline]
+    pub fn takes_work(&self) -> bool {
+        self.is_open() && self.refusal.is_none()
+    }
+
     /// Whether a new frame may go straight to the lane.
     #[inline]
     pub fn is_clear(&self) -> bool {
-        self.refusal.is_none() && self.out.control.is_empty()
+        self.takes_work() && self.out.control.is_empty()
     }
 
     /// Says in `error` which peer it concerns.

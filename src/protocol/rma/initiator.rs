@@ -151,7 +151,7 @@ impl Protocol {
         data: &mut Held,
     ) -> Option<Id> {
         let state = &mut self.peers[peer];
-        if state.refusal.is_none()
+        if state.takes_work()
             && key.check(direction.access(), offset, data.len()).is_ok()
             && data.pin().is_ok()
         {
