@@ -84,14 +84,11 @@ impl Protocol {
     fn verdict(&self, peer: Id) -> Result<(), Error> {
         let state = &self.peers[peer];
         let sent = state.closing.sent_before.unwrap_or(state.out.sent);
-        match (state.epochs.fault(), state.reason()) {
-            (Some(fault), _) => Err(fault.clone()),
-            (_, Some(reason))
-                if reason.kind() != ErrorKind::Closed || state.epochs.confirmed < sent =>
-            {
-                Err(reason.clone().having(Outcome::Unknown))
-            }
-            _ => Ok(()),
+        let lost =
+            |reason: &&Error| reason.kind() != ErrorKind::Closed || state.epochs.confirmed < sent;
+        match state.reason().filter(lost) {
+            Some(reason) => Err(reason.clone().having(Outcome::Unknown)),
+            None => state.epochs.fault().cloned().map_or(Ok(()), Err),
         }
     }
 

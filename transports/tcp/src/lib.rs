@@ -94,7 +94,7 @@ impl Network for Tcp {
         socket.bind(&address.into())?;
         socket.listen(i32::MAX)?;
         let address = ip(&socket.local_addr()?);
-        self.shared.readiness.watch(socket.as_fd(), token, Epoll::READABLE)?;
+        self.shared.readiness.listeners().watch(socket.as_fd(), token, Epoll::READABLE)?;
         Ok(Box::new(Listener { socket, address, shared: self.shared.clone() }))
     }
 
@@ -139,8 +139,8 @@ impl Acceptor for Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.shared.readiness.forget(self.socket.as_fd());
-        // Frees the port even if a forked child or the ring still holds the socket.
+        self.shared.readiness.listeners().forget(self.socket.as_fd());
+        // Frees the port even if a forked child still holds the socket.
         let _ = self.socket.shutdown(Shutdown::Both);
     }
 }

@@ -29,6 +29,13 @@ impl Readiness {
         Ok(())
     }
 
+    pub fn listeners(&self) -> &Epoll {
+        match self {
+            Self::Epoll(epoll) => epoll,
+            Self::Uring(uring) => &uring.listeners,
+        }
+    }
+
     /// Must be called before a watched descriptor is closed.
     pub fn forget(&self, fd: BorrowedFd<'_>) {
         match self {

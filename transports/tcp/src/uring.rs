@@ -14,6 +14,9 @@ use ucp_transport::{Epoll, Token, Wake};
 pub(crate) struct Uring {
     state: Mutex<State>,
     fd: RawFd,
+    /// A poll holds its file, and a dead process's ring takes tens of milliseconds to go. That would
+    /// keep its successor from the port, so the ring watches listeners through this.
+    pub listeners: Epoll,
 }
 
 struct State {
@@ -41,7 +44,9 @@ impl Uring {
         let ring = IoUring::builder().dontfork().setup_cqsize(COMPLETIONS).build(SUBMISSIONS)?;
         let fd = ring.as_raw_fd();
         let state = State { ring, watches: BTreeMap::new(), changes: VecDeque::new(), serial: 0 };
-        Ok(Self { state: Mutex::new(state), fd })
+        let uring = Self { state: Mutex::new(state), fd, listeners: Epoll::new()? };
+        uring.watch(uring.listeners.as_fd(), LISTENERS, Epoll::READABLE);
+        Ok(uring)
     }
 
     pub fn watch(&self, fd: BorrowedFd<'_>, token: Token, interest: u8) {
@@ -72,7 +77,9 @@ impl Uring {
             if !cqueue::more(completion.flags()) {
                 state.changes.push_back(Change::Add(id));
             }
-            if let Ok(events) = u32::try_from(completion.result()) {
+            if watch.token == LISTENERS {
+                self.listeners.poll(wakes);
+            } else if let Ok(events) = u32::try_from(completion.result()) {
                 wakes.push(Wake { token: watch.token, hint: Epoll::hint(events) });
             }
         }
@@ -126,5 +133,7 @@ fn find(watches: &BTreeMap<RawFd, Watch>, id: u64) -> Option<&Watch> {
     watches.get(&(id as RawFd)).filter(|watch| watch.id == id)
 }
 
+/// Larger than any token of the worker's.
+const LISTENERS: Token = Token(u64::MAX);
 const SUBMISSIONS: u32 = 256;
 const COMPLETIONS: u32 = 1024;
