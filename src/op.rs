@@ -12,22 +12,29 @@ use crate::{
 };
 
 /// A kind of request.
-pub trait Operation: Conclude {
-    /// What the request yields.
+pub trait Operation: Yields + Conclude {}
+
+/// What a kind of request yields.
+///
+/// It stands apart from [`Operation`], with no bound on the buffer, because the compiler forgets
+/// that a buffer is `'static` when it checks that a task is `Send`:
+///
+/// ```
+/// fn spawn(peer: ucp::Endpoint) {
+///     tokio::spawn(async move { peer.tag_send(7, b"hello").await });
+/// }
+/// ```
+pub trait Yields {
+    /// The request's result.
     type Output<M: Mode>;
 }
 
 pub(crate) mod sealed {
-    use super::{Ending, Handle, Mode, Operation};
+    use super::{Ending, Handle, Mode, Yields};
 
-    pub trait Conclude {
+    pub trait Conclude: Yields {
         /// `worker` is needed only for an ending that holds an endpoint.
-        fn conclude<M: Mode>(
-            ending: Ending,
-            worker: Option<&Handle<M>>,
-        ) -> <Self as Operation>::Output<M>
-        where
-            Self: Operation;
+        fn conclude<M: Mode>(ending: Ending, worker: Option<&Handle<M>>) -> Self::Output<M>;
     }
 }
 
@@ -37,13 +44,15 @@ macro_rules! operations {
         #[derive(Debug)]
         pub struct $name$(<$b>)?(PhantomData<fn($($b)?)>);
 
-        impl$(<$b: $bound>)? Operation for $name$(<$b>)? {
+        impl$(<$b: $bound>)? Operation for $name$(<$b>)? {}
+
+        impl$(<$b>)? Yields for $name$(<$b>)? {
             type Output<M: Mode> = $output;
         }
 
         impl$(<$b: $bound>)? Conclude for $name$(<$b>)? {
             #[inline(always)]
-            fn conclude<M: Mode>($ending: Ending, $worker: Option<&Handle<M>>) -> <Self as Operation>::Output<M> {
+            fn conclude<M: Mode>($ending: Ending, $worker: Option<&Handle<M>>) -> Self::Output<M> {
                 $body
             }
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::{Engine, Handle};
 use crate::memory::Held;
-use crate::op::{self, Operation};
+use crate::op::{self, Operation, Yields};
 use crate::protocol::{Ending, Id};
 use crate::{Endpoint, Error, ErrorKind, Mode, Shared};
 
@@ -20,11 +20,11 @@ use crate::{Endpoint, Error, ErrorKind, Mode, Shared};
 /// Dropping a request is always safe, on any thread. Each operation says what that does; most are
 /// aborted. To let one finish instead, [`detach`](Self::detach) it.
 #[must_use = "dropping a request cancels it; await it, wait for it or detach it"]
-pub struct Request<O: Operation, M: Mode = Shared> {
+pub struct Request<O: Yields, M: Mode = Shared> {
     state: State<O, M>,
 }
 
-enum State<O: Operation, M: Mode> {
+enum State<O: Yields, M: Mode> {
     /// It ended when it was posted, and so has no slot.
     Ready(O::Output<M>),
     Pending(Slot<M>),
@@ -214,7 +214,7 @@ impl<O: Operation, M: Mode> Future for Request<O, M> {
     }
 }
 
-impl<O: Operation, M: Mode> Unpin for Request<O, M> {}
+impl<O: Yields, M: Mode> Unpin for Request<O, M> {}
 
 impl<O: Operation, M: Mode> fmt::Debug for Request<O, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
