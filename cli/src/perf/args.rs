@@ -1,0 +1,239 @@
+//! The command line, and its defaults.
+
+use std::ffi::OsStr;
+use std::marker::PhantomData;
+
+use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
+use clap::{Arg, Command, ValueEnum};
+use rustix::thread::CpuSet;
+
+use super::client::Length;
+use super::report::Layout;
+use super::settings::{Content, Settings, Test, Threading, Waiting};
+
+#[derive(clap::Args)]
+#[command(args_override_self = true)]
+pub struct Args {
+    /// The server to connect to. Without it, serves one run with the client's settings and exits
+    #[arg(requires = "test", value_parser = trimmed)]
+    pub host: Option<String>,
+
+    /// The test to run
+    #[arg(short, value_parser = Name::<Test>::new(), ignore_case = true)]
+    pub test: Option<Test>,
+
+    /// The size of a message, such as 0, 4096 or 64M [default: 8; get_abort: 64M]
+    #[arg(short, value_name = "BYTES", value_parser = size)]
+    size: Option<usize>,
+
+    /// The number of iterations [default: 1000000; get_abort: 100]
+    #[arg(short = 'n', value_parser = iterations)]
+    iterations: Option<u64>,
+
+    /// The number of warm-up iterations, of which at most a tenth of -n are run [default: 10000]
+    #[arg(short, value_parser = count)]
+    warmup: Option<u64>,
+
+    /// The most operations in flight. 0 means 32 in the _bw tests and 1 in ucp_get; the other tests
+    /// always have 1 [default: 0]
+    #[arg(short = 'O', value_parser = count)]
+    outstanding: Option<u64>,
+
+    /// The CPUs to run on, separated by commas. With --local, the last is the server's
+    #[arg(short, value_name = "CPU", value_delimiter = ',', value_parser = cpu)]
+    #[arg(action = clap::ArgAction::Set)]
+    pub cpus: Vec<usize>,
+
+    /// The server's TCP port. A server that is given 0 picks a free one
+    #[arg(short, default_value_t = 13337, value_parser = port)]
+    pub port: u16,
+
+    /// Which worker to use
+    #[arg(short = 'M', value_parser = Name::<Threading>::new(), ignore_case = true)]
+    #[arg(default_value = "single")]
+    threading: Threading,
+
+    /// How to wait for a request
+    #[arg(short = 'E', value_parser = Name::<Waiting>::new(), ignore_case = true)]
+    #[arg(default_value = "poll")]
+    waiting: Waiting,
+
+    /// Prints only the final figures
+    #[arg(short)]
+    final_only: bool,
+
+    /// Prints CSV
+    #[arg(short = 'v')]
+    csv: bool,
+
+    /// The address on which the server listens
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0", value_parser = trimmed)]
+    #[arg(conflicts_with = "host")]
+    pub bind: String,
+
+    /// Varies the payload and checks every byte, which is timed too
+    #[arg(long)]
+    verify: bool,
+
+    /// Writes each payload anew before it is sent, instead of resending the same bytes
+    #[arg(long, requires = "test", conflicts_with = "verify")]
+    fresh: bool,
+
+    /// Starts the server too, on loopback. With no test, prints a table for each transport
+    #[arg(long, conflicts_with_all = ["host", "bind", "port"])]
+    pub local: bool,
+
+    /// The process that started this server, and with which it dies
+    #[arg(long, hide = true)]
+    pub parent: Option<i32>,
+}
+
+impl Args {
+    pub fn settings(&self, test: Test) -> Settings {
+        let size = if test == Test::GetAbort { ABORT_SIZE } else { SIZE };
+        Settings {
+            test,
+            size: self.size.unwrap_or(size),
+            outstanding: match self.outstanding {
+                None | Some(0) if test.is_bandwidth() => OUTSTANDING,
+                None | Some(0) => 1,
+                Some(count) => count.try_into().unwrap_or(usize::MAX),
+            },
+            threading: self.threading,
+            waiting: self.waiting,
+            content: match (self.verify, self.fresh) {
+                (true, _) => Content::Verified,
+                (_, true) => Content::Fresh,
+                _ => Content::Unchanged,
+            },
+        }
+    }
+
+    pub fn length(&self, test: Test) -> Length {
+        let default = if test == Test::GetAbort { ABORT_ITERATIONS } else { ITERATIONS };
+        let iterations = self.iterations.unwrap_or(default);
+        Length::Counted { iterations, warmup: self.warmup.unwrap_or(WARMUP).min(iterations / 10) }
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout { final_only: self.final_only, csv: self.csv }
+    }
+
+    /// The client's CPUs, and that of the server which it starts.
+    pub fn split_cpus(&self) -> (&[usize], Option<usize>) {
+        match self.cpus.split_last() {
+            Some((last, [])) if self.local => (&self.cpus, Some(*last)),
+            Some((last, rest)) if self.local => (rest, Some(*last)),
+            _ => (&self.cpus, None),
+        }
+    }
+
+    /// An option that was given, and means nothing without a test.
+    pub fn option_of_one_test(&self) -> Option<&'static str> {
+        let options = [
+            ("-s", self.size.is_some()),
+            ("-n", self.iterations.is_some()),
+            ("-w", self.warmup.is_some()),
+            ("-O", self.outstanding.is_some()),
+            ("-v", self.csv),
+        ];
+        options.into_iter().find_map(|(name, given)| given.then_some(name))
+    }
+}
+
+/// Parses one of an enum's names, with any spaces around it.
+#[derive(Clone)]
+struct Name<T>(PhantomData<T>);
+
+impl<T> Name<T> {
+    fn new() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<T: ValueEnum + Send + Sync + 'static> TypedValueParser for Name<T> {
+    type Value = T;
+
+    fn parse_ref(&self, cmd: &Command, arg: Option<&Arg>, text: &OsStr) -> Result<T, clap::Error> {
+        EnumValueParser::new().parse_ref(cmd, arg, text.to_string_lossy().trim().as_ref())
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(T::value_variants().iter().filter_map(T::to_possible_value)))
+    }
+}
+
+fn trimmed(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("it is empty")
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
+    bytes.and_then(|it| it.try_into().ok()).ok_or("expected one size, such as 0, 4096 or 64M")
+}
+
+fn count(text: &str) -> Result<u64, std::num::ParseIntError> {
+    text.trim().parse()
+}
+
+fn iterations(text: &str) -> Result<u64, &'static str> {
+    let valid = 1..=i64::MAX.unsigned_abs();
+    count(text).ok().filter(|it| valid.contains(it)).ok_or("expected a count of at least 1")
+}
+
+fn port(text: &str) -> Result<u16, &'static str> {
+    text.trim().parse().or(Err("expected a port from 0 to 65535"))
+}
+
+fn cpu(text: &str) -> Result<usize, String> {
+    let cpu = text.trim().parse().ok().filter(|cpu| *cpu < CpuSet::MAX_CPU);
+    cpu.ok_or_else(|| format!("expected a CPU number below {}", CpuSet::MAX_CPU))
+}
+
+const SIZE: usize = 8;
+const ITERATIONS: u64 = 1_000_000;
+const WARMUP: u64 = 10_000;
+const OUTSTANDING: usize = 32;
+const ABORT_SIZE: usize = 64 << 20;
+const ABORT_ITERATIONS: u64 = 100;
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn parse(words: &[&str]) -> Args {
+        let crate::Command::Perf(args) =
+            crate::Command::parse_from([&["ucp", "perf"], words].concat());
+        args
+    }
+
+    #[test]
+    fn names_and_sizes_tolerate_case_and_spaces() {
+        let args = parse(&["-t", " Tag_BW ", "-s", " 64 m ", "-M", "SERIALIZED", "-c", "0, 1"]);
+        let settings = args.settings(args.test.unwrap());
+        assert_eq!((settings.test, settings.size), (Test::TagBw, 64 << 20));
+        assert_eq!((settings.threading, &args.cpus[..]), (Threading::Multi, &[0, 1][..]));
+    }
+
+    #[test]
+    fn each_test_has_its_own_default_window() {
+        let args = parse(&["-O", "0"]);
+        let window = |test| args.settings(test).outstanding;
+        assert_eq!([Test::TagBw, Test::UcpPutBw, Test::UcpGet].map(window), [32, 32, 1]);
+    }
+
+    #[test]
+    fn warm_up_is_at_most_a_tenth_of_the_run() {
+        let length = |words| parse(words).length(Test::TagLat);
+        assert_eq!(length(&[]), Length::Counted { iterations: 1_000_000, warmup: 10_000 });
+        assert_eq!(length(&["-n", "50"]), Length::Counted { iterations: 50, warmup: 5 });
+    }
+
+    #[test]
+    fn the_last_of_a_repeated_option_counts() {
+        let args = parse(&["-c", "0", "-p", "1", "-c", "1", "-p", "2"]);
+        assert_eq!((args.cpus, args.port), (vec![1], 2));
+    }
+}

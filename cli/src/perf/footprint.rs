@@ -1,0 +1,28 @@
+//! How many buffers a test writes to.
+//!
+//! ucx_perftest aims all its operations at one buffer. Here each request owns its own, so there are
+//! as few as keep the pipe full: more would only push each other out of the cache.
+
+use ucp::Mode;
+
+use super::link::Link;
+
+/// How many receives or gets, or sends of rewritten payloads, are in flight at once.
+pub fn buffers<M: Mode>(link: &Link<M>) -> usize {
+    let pipe = if link.endpoint.transport() == Some("shm") { SHARED_MEMORY } else { NETWORK };
+    (pipe.bytes / link.settings.size.max(1)).max(pipe.least_buffers).min(link.settings.outstanding)
+}
+
+struct Pipe {
+    /// What the buffers may hold together.
+    bytes: usize,
+    /// How many there are however large they are.
+    least_buffers: usize,
+}
+
+/// A window of eager messages. A larger one is copied by its receiver, which has nothing to overlap.
+const SHARED_MEMORY: Pipe = Pipe { bytes: 256 << 10, least_buffers: 1 };
+/// A window of eager messages. A larger one is asked for while the one before is still coming.
+const NETWORK: Pipe = Pipe { bytes: 2 << 20, least_buffers: 2 };
+/// Stream receives are filled one at a time, so a second would only wait.
+pub const STREAM_BUFFERS: usize = 1;

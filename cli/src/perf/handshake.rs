@@ -1,0 +1,71 @@
+//! Agreeing on the settings, in a line of JSON each way over a plain socket.
+//!
+//! The settings say which worker the server builds, so they cannot travel through it.
+
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::link::PEER_GONE;
+use super::settings::Settings;
+
+pub struct Handshake(TcpStream);
+
+impl Handshake {
+    pub fn new(socket: TcpStream) -> Result<Self> {
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        Ok(Self(socket))
+    }
+
+    /// Returns once the server's worker is listening, at the address that this socket went to.
+    pub fn propose(&self, settings: &Settings) -> Result<()> {
+        let verdict = self.write(settings).and_then(|()| self.read::<Result<(), String>>());
+        let verdict = verdict.context("no answer from a ucp perf server")?;
+        verdict.map_err(|reason| anyhow!("the server refused the run: {reason}"))
+    }
+
+    pub fn proposal(&self) -> Result<Settings> {
+        let settings: Settings = self.read().context("no settings from a ucp perf client")?;
+        settings.validate().context("the client's settings are not valid")?;
+        Ok(settings)
+    }
+
+    pub fn agree(&self) -> Result<()> {
+        self.write(&Ok::<(), String>(()))
+    }
+
+    /// Tells the client why, if it is still there, and passes the reason on.
+    pub fn refuse(&self, reason: anyhow::Error) -> anyhow::Error {
+        let _ = self.write(&Err::<(), String>(format!("{reason:#}")));
+        reason
+    }
+
+    /// Whether the peer still waits, with nothing more to say.
+    pub fn is_open(&self) -> bool {
+        let peeked = self.0.set_nonblocking(true).and_then(|()| self.0.peek(&mut [0]));
+        peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+
+    fn write(&self, message: &impl Serialize) -> Result<()> {
+        let line = serde_json::to_string(message)? + "\n";
+        (&self.0).write_all(line.as_bytes()).context(PEER_GONE)
+    }
+
+    fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        let mut line = Vec::new();
+        match BufReader::new((&self.0).take(MAX_LINE)).read_until(b'\n', &mut line) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                return Err(anyhow!("the peer was silent for {TIMEOUT:?}"));
+            }
+            result => ensure!(result.context(PEER_GONE)? > 0, PEER_GONE),
+        }
+        Ok(serde_json::from_slice(&line)?)
+    }
+}
+
+pub const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_LINE: u64 = 4096;

@@ -1,0 +1,144 @@
+//! One side's endpoint, and the messages that steer a run.
+
+use anyhow::{Context, Result};
+use ucp::op::Operation;
+use ucp::{Access, Buffer, Endpoint, Error, ErrorKind, GenericWorker, Key, Mode, Request, Window};
+
+use super::settings::{Settings, Waiting};
+
+pub struct Link<M: Mode> {
+    pub worker: GenericWorker<M>,
+    pub endpoint: Endpoint<M>,
+    pub settings: Settings,
+}
+
+impl<M: Mode> Link<M> {
+    /// Runs `work` and closes: by force after a failure, so that the peer fails too.
+    pub fn run<T>(self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let result = work(&self).and_then(|value| {
+            self.endpoint.close().wait()?;
+            Ok(value)
+        });
+        result.map_err(|error| {
+            self.endpoint.force_close();
+            if is_peer_gone(&error) { error.context(PEER_GONE) } else { error }
+        })
+    }
+
+    /// Waits for a request in the way that the settings ask for.
+    #[inline(always)]
+    pub fn finish<O, T, E>(&self, mut request: Request<O, M>) -> Result<T, Error>
+    where
+        O: Operation<Output<M> = Result<T, E>>,
+        E: Into<Error>,
+    {
+        if self.settings.waiting == Waiting::Sleep {
+            return request.wait().map_err(E::into);
+        }
+        let mut spin = Spin::default();
+        loop {
+            if let Some(result) = request.test() {
+                return result.map_err(E::into);
+            }
+            spin.turn();
+        }
+    }
+
+    /// Drives progress until `arrived` is true of memory that the peer writes. No request stands for
+    /// that, so nothing would wake a sleeper, or fail when the peer does.
+    #[inline]
+    pub fn poll_until(
+        &self,
+        mut arrived: impl FnMut() -> Result<bool, Error>,
+    ) -> Result<(), Error> {
+        let mut spin = Spin::default();
+        while !arrived()? {
+            self.worker.progress();
+            if spin.turn() && self.endpoint.is_closed() {
+                return Err(self.endpoint.closed().wait());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn flush(&self) -> Result<(), Error> {
+        self.finish(self.endpoint.flush())
+    }
+
+    /// Library memory whose pages are real: untouched ones would fault while the clock runs.
+    pub fn alloc(&self, len: usize, fill: u8) -> Result<Buffer> {
+        let mut buffer = self.worker.alloc(len)?;
+        buffer.fill(fill);
+        Ok(buffer)
+    }
+
+    /// Exposes `buffer`, and sends the key to the peer's [`peer_key`](Self::peer_key).
+    pub fn share(&self, buffer: Buffer, access: Access) -> Result<Window<M>> {
+        let window = self.worker.expose(buffer, access).map_err(Error::from)?;
+        self.send(window.key().to_bytes())?;
+        Ok(window)
+    }
+
+    pub fn peer_key(&self) -> Result<Key> {
+        Ok(Key::from_bytes(&self.receive()?)?)
+    }
+
+    /// Asks the server for a round of `count` iterations. 0 ends the run.
+    pub fn request_round(&self, count: u64) -> Result<()> {
+        self.send(count.to_le_bytes().to_vec())
+    }
+
+    pub fn requested_round(&self) -> Result<u64> {
+        let count = self.receive()?[..].try_into().context("the client sent a malformed round")?;
+        Ok(u64::from_le_bytes(count))
+    }
+
+    /// Releases the peer from [`await_signal`](Self::await_signal).
+    pub fn signal(&self) -> Result<()> {
+        self.send(Vec::new())
+    }
+
+    pub fn await_signal(&self) -> Result<()> {
+        self.receive().map(drop)
+    }
+
+    fn send(&self, message: Vec<u8>) -> Result<()> {
+        self.finish(self.endpoint.tag_send(CONTROL_TAG, message))?;
+        Ok(())
+    }
+
+    fn receive(&self) -> Result<ucp::Message> {
+        Ok(self.finish(self.endpoint.tag_recv(CONTROL_TAG))?)
+    }
+}
+
+pub fn error_kind(error: &anyhow::Error) -> Option<ErrorKind> {
+    error.downcast_ref().map(Error::kind)
+}
+
+pub fn is_peer_gone(error: &anyhow::Error) -> bool {
+    matches!(error_kind(error), Some(ErrorKind::PeerLost | ErrorKind::Closed))
+}
+
+/// Counts the turns of a busy wait.
+#[derive(Default)]
+struct Spin(u32);
+
+impl Spin {
+    /// Now and then yields, since the peer may be waiting for this very CPU, and returns true.
+    #[inline(always)]
+    fn turn(&mut self) -> bool {
+        self.0 = self.0.wrapping_add(1);
+        let long = self.0.is_multiple_of(TURNS_PER_YIELD);
+        if long {
+            std::thread::yield_now();
+        }
+        long
+    }
+}
+
+pub const PEER_GONE: &str = "the peer died or gave up";
+pub const DATA_TAG: u64 = 1;
+const CONTROL_TAG: u64 = 0;
+/// Far more than an answer takes from a peer that is running.
+const TURNS_PER_YIELD: u32 = 4096;

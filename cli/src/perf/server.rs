@@ -1,0 +1,78 @@
+//! The side that serves one run.
+
+use std::net::{SocketAddr, TcpListener};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ucp::{Endpoint, ErrorKind, GenericWorker, Listener, LocalWorker, Mode, Worker};
+
+use super::handshake::{self, Handshake};
+use super::link::{Link, PEER_GONE};
+use super::payload::Payload;
+use super::settings::{Settings, Threading};
+use super::workload;
+use crate::console;
+
+pub fn serve(host: &str, port: u16) -> Result<()> {
+    // Faults in the environment's settings should show before anyone waits for a client.
+    drop(LocalWorker::new()?);
+
+    let listener = TcpListener::bind((host, port))
+        .with_context(|| format!("cannot listen on {host}, port {port}"))?;
+    console::note(format_args!("{LISTENING}{}", listener.local_addr()?));
+    let (socket, client) = listener.accept()?;
+    console::note(format_args!("Accepted connection from {client}"));
+
+    // The worker takes over the port, so a firewall needs to let only one through.
+    drop(listener);
+    let mut address = socket.local_addr()?;
+    address.set_ip(address.ip().to_canonical());
+    let handshake = Handshake::new(socket)?;
+    let settings = handshake.proposal().map_err(|error| handshake.refuse(error))?;
+    match settings.threading {
+        Threading::Single => serve_on(LocalWorker::new(), address, &handshake, settings),
+        Threading::Multi => serve_on(Worker::new(), address, &handshake, settings),
+    }
+}
+
+fn serve_on<M: Mode>(
+    worker: ucp::Result<GenericWorker<M>>,
+    address: SocketAddr,
+    handshake: &Handshake,
+    settings: Settings,
+) -> Result<()> {
+    let listening = worker.and_then(|worker| Ok((worker.listen(address)?, worker)));
+    let (listener, worker) = listening.map_err(|error| handshake.refuse(error.into()))?;
+    handshake.agree()?;
+    let endpoint = accept(listener, handshake)?;
+
+    Link { worker, endpoint, settings }.run(|link| {
+        let payload = Payload::new(link)?;
+        let mut responder = workload::responder(link, &payload)?;
+        let mut done = 0_u64;
+        while let count @ 1.. = link.requested_round()? {
+            let round = done..done.checked_add(count).context("too many iterations")?;
+            done = round.end;
+            link.signal()?;
+            responder(round)?;
+        }
+        Ok(())
+    })
+}
+
+/// Until there is an endpoint, only the handshake's socket shows that the client has gone.
+fn accept<M: Mode>(listener: Listener<M>, handshake: &Handshake) -> Result<Endpoint<M>> {
+    let deadline = Instant::now() + handshake::TIMEOUT;
+    loop {
+        match listener.accept().timeout(CLIENT_CHECK_INTERVAL).wait() {
+            Err(error) if error.kind() == ErrorKind::TimedOut && Instant::now() < deadline => {
+                ensure!(handshake.is_open(), "{PEER_GONE} before its worker had connected");
+            }
+            result => return Ok(result?),
+        }
+    }
+}
+
+/// What comes before the address in the server's first line.
+pub const LISTENING: &str = "Waiting for connection on ";
+const CLIENT_CHECK_INTERVAL: Duration = Duration::from_millis(50);
