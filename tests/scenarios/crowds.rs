@@ -1,0 +1,108 @@
+//! Hundreds of endpoints at once.
+
+use std::net::SocketAddr;
+
+use ucp::{Endpoint, GenericWorker, Listener, Mode, Shared};
+
+use crate::harness::case::{ANY_PORT, Build, Case};
+use crate::harness::child::{self, Child};
+use crate::harness::{Test, pattern};
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        each_worker!(clients_write_before_the_server_accepts).each_memory(),
+        each_worker!(two_workers_open_500_endpoints_to_each_other_at_once),
+    ]
+}
+
+/// C1, S1, P5.2.
+fn clients_write_before_the_server_accepts<M: Build>(case: &Case) {
+    const EACH: u64 = 100;
+    let worker = case.worker::<M>();
+    let listener = worker.listen(ANY_PORT).unwrap();
+    let start = |process| {
+        let child = Child::spawn(case, |case| {
+            let (worker, first) = (case.worker::<Shared>(), child::hear::<u64>());
+            let clients = introduce(case, &worker, child::hear(), first..first + EACH);
+            child::tell("all have written");
+            clients.iter().for_each(await_greeting);
+        });
+        child.tell(process * EACH);
+        child.tell(listener.local_addr());
+        child
+    };
+    let children = [0, 1, 2].map(start);
+    children.iter().for_each(|child| drop(child.hear::<String>()));
+    for endpoint in greet_all(&listener, 3 * EACH) {
+        endpoint.closed().wait();
+    }
+    children.into_iter().for_each(Child::finish);
+}
+
+/// C1, S1.
+fn two_workers_open_500_endpoints_to_each_other_at_once<M: Build>(case: &Case) {
+    fn mingle<M: Build>(case: &Case, swap: impl FnOnce(SocketAddr) -> SocketAddr) {
+        let worker = case.worker::<M>();
+        let listener = worker.listen(ANY_PORT).unwrap();
+        let clients = introduce(case, &worker, swap(listener.local_addr()), 0..500);
+        let servers = greet_all(&listener, 500);
+        clients.iter().for_each(await_greeting);
+        drop(servers);
+    }
+    let child = Child::spawn(case, |case| {
+        mingle::<M>(case, |own| {
+            child::tell(own);
+            child::hear()
+        });
+    });
+    mingle::<M>(case, |own| {
+        child.tell(own);
+        child.hear()
+    });
+    child.finish();
+}
+
+/// Opens an endpoint for each name, and writes on it while it is still connecting.
+fn introduce<M: Mode>(
+    case: &Case,
+    worker: &GenericWorker<M>,
+    address: SocketAddr,
+    names: std::ops::Range<u64>,
+) -> Vec<(u64, Endpoint<M>)> {
+    let open = |name: u64| {
+        let endpoint = worker.connect(address).endpoint().unwrap();
+        endpoint.stream_send(name.to_le_bytes().to_vec()).detach();
+        endpoint.stream_send(case.filled(worker, length(name), name)).detach();
+        endpoint.tag_send(name, case.filled(worker, length(name), !name)).detach();
+        (name, endpoint)
+    };
+    names.map(open).collect()
+}
+
+/// Accepts every client before it posts any receive, and then answers each by its name.
+fn greet_all<M: Mode>(listener: &Listener<M>, count: u64) -> Vec<Endpoint<M>> {
+    let endpoints: Vec<_> = (0..count).map(|_| listener.accept().wait().unwrap()).collect();
+    let greet = |endpoint: &Endpoint<M>| {
+        let read = |len| endpoint.stream_recv_exact(vec![0; len]).wait().unwrap().0;
+        let name = u64::from_le_bytes(read(8).try_into().unwrap());
+        pattern::check(&read(length(name)), name, 0);
+        let message = endpoint.tag_recv(ucp::TagPattern::ANY).wait().unwrap();
+        assert_eq!((message.tag(), message.len()), (name, length(name)));
+        pattern::check(&message, !name, 0);
+        endpoint.tag_send(name, "welcome").wait().unwrap();
+        name
+    };
+    let mut names: Vec<_> = endpoints.iter().rev().map(greet).collect();
+    names.sort_unstable();
+    assert!(names.into_iter().eq(0..count));
+    endpoints
+}
+
+fn await_greeting<M: Mode>((name, endpoint): &(u64, Endpoint<M>)) {
+    assert_eq!(endpoint.tag_recv(ucp::TagPattern::ANY).wait().unwrap().tag(), *name);
+}
+
+/// Most are short, and some are over the eager limits and a stream's first credit.
+fn length(name: u64) -> usize {
+    name as usize + if name.is_multiple_of(20) { 200_000 } else { 1 }
+}

@@ -1,0 +1,117 @@
+//! What varies between the runs of one test.
+
+use std::net::SocketAddr;
+
+use ucp::{Buffer, Builder, GenericWorker, Local, Mode, Shared, TcpDriver};
+
+use super::pattern;
+
+pub struct Transport {
+    /// In the names of tests.
+    pub label: &'static str,
+    /// As the library knows it.
+    pub name: &'static str,
+    pub driver: TcpDriver,
+    /// Whether peers write library memory themselves.
+    pub direct: bool,
+}
+
+/// Every test runs on each of these.
+pub const TRANSPORTS: &[Transport] = &[
+    Transport { label: "shm", name: "shm", driver: TcpDriver::Epoll, direct: true },
+    Transport { label: "epoll", name: "tcp", driver: TcpDriver::Epoll, direct: false },
+    Transport { label: "io_uring", name: "tcp", driver: TcpDriver::IoUring, direct: false },
+];
+
+impl Transport {
+    pub fn is_shm(&self) -> bool {
+        self.name == "shm"
+    }
+
+    #[allow(dead_code, reason = "only the tests of bad input use it")]
+    pub fn is_tcp(&self) -> bool {
+        self.name == "tcp"
+    }
+
+    /// Whether it works with no progress thread, and where io_uring is denied.
+    pub fn uses_epoll(&self) -> bool {
+        self.driver == TcpDriver::Epoll
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Library,
+    Vec,
+}
+
+#[derive(Clone, Copy)]
+pub struct Case {
+    /// An index into [`TRANSPORTS`].
+    pub(super) transport: usize,
+    pub memory: Memory,
+}
+
+impl Case {
+    pub fn transport(&self) -> &'static Transport {
+        &TRANSPORTS[self.transport]
+    }
+
+    pub fn builder(&self) -> Builder {
+        Builder::new().transports([self.transport().name]).tcp_driver(self.transport().driver)
+    }
+
+    pub fn worker<M: Build>(&self) -> GenericWorker<M> {
+        M::build(self.builder()).unwrap()
+    }
+
+    /// Zero bytes, in this case's kind of memory.
+    pub fn buffer<M: Mode>(&self, worker: &GenericWorker<M>, len: usize) -> Buffer {
+        match self.memory {
+            Memory::Library => worker.alloc(len).unwrap(),
+            Memory::Vec => vec![0; len].into(),
+        }
+    }
+
+    pub fn filled<M: Mode>(&self, worker: &GenericWorker<M>, len: usize, seed: u64) -> Buffer {
+        pattern::fill(self.buffer(worker, len), seed)
+    }
+
+    /// Only io_uring may be missing. Any other failure to start is the tests' business.
+    pub(super) fn probe(&self) -> ucp::Result<()> {
+        if self.transport().uses_epoll() { Ok(()) } else { self.builder().build_local().map(drop) }
+    }
+}
+
+/// Lets one test serve for both workers.
+pub trait Build: Mode {
+    const HAS_THREAD: bool;
+
+    fn build(builder: Builder) -> ucp::Result<GenericWorker<Self>>;
+}
+
+impl Build for Shared {
+    const HAS_THREAD: bool = true;
+
+    fn build(builder: Builder) -> ucp::Result<GenericWorker<Self>> {
+        builder.build()
+    }
+}
+
+impl Build for Local {
+    const HAS_THREAD: bool = false;
+
+    fn build(builder: Builder) -> ucp::Result<GenericWorker<Self>> {
+        builder.build_local()
+    }
+}
+
+/// Port 0 on a loopback address of this process's own, where no other test takes a port that it frees.
+pub fn private_loopback() -> SocketAddr {
+    let [_, high, middle, low] = std::process::id().to_be_bytes();
+    ([127, high + 1, middle, low], 0).into()
+}
+
+/// Port 0 on loopback.
+pub const ANY_PORT: &str = "127.0.0.1:0";
+pub const MIB: usize = 1 << 20;

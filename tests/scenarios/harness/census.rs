@@ -1,0 +1,80 @@
+//! What this process holds and uses.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use super::eventually;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Census {
+    threads: usize,
+    descriptors: usize,
+    /// Only shared ones: the allocator and the C library keep private ones for later.
+    mappings: usize,
+}
+
+impl Census {
+    pub fn take() -> Self {
+        let count = |path| fs::read_dir(path).unwrap().count();
+        let maps = fs::read_to_string("/proc/self/maps").unwrap();
+        let is_shared = |line: &&str| line.split(' ').nth(1).unwrap().ends_with('s');
+        let mappings = maps.lines().filter(is_shared).count();
+        Self { threads: count("/proc/self/task"), descriptors: count("/proc/self/fd"), mappings }
+    }
+
+    /// A thread that has been joined is still listed for a moment, so this waits.
+    #[track_caller]
+    pub fn assert_restored(&self) {
+        let mut last = None;
+        eventually(&format!("the process is back at {self:?}"), || {
+            let now = Self::take();
+            if now == *self {
+                return Some(());
+            }
+            if last.as_ref() != Some(&now) {
+                eprintln!("{now:?}");
+            }
+            last = Some(now);
+            None
+        });
+    }
+}
+
+/// A field of `/proc/self/status` that is in kilobytes, as bytes.
+pub fn memory(field: &str) -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
+}
+
+/// Asserts that the process comes to rest: that within a few runs of `idle` there is one in which its
+/// threads go to sleep at most `sleeps` times in all, and use under 1% of a core.
+#[track_caller]
+pub fn assert_rests(sleeps: i64, mut idle: impl FnMut(Duration)) {
+    let mut seen = Vec::new();
+    for _ in 0..20 {
+        let (before, start) = (usage(), Instant::now());
+        idle(INTERVAL);
+        let (after, elapsed) = (usage(), start.elapsed());
+        let (slept, cpu) = (after.0 - before.0, after.1 - before.1);
+        if elapsed >= INTERVAL && slept <= sleeps && cpu < INTERVAL / 100 {
+            return;
+        }
+        seen.push((slept, cpu, elapsed));
+        thread::yield_now();
+    }
+    panic!("it never came to rest; the sleeps, CPU time and length of each interval: {seen:?}");
+}
+
+fn usage() -> (i64, Duration) {
+    // SAFETY: zero is a valid `rusage`, which the call may write.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage
+    };
+    let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    (usage.ru_nvcsw, cpu.try_into().unwrap())
+}
+
+const INTERVAL: Duration = Duration::from_millis(150);

@@ -1,0 +1,38 @@
+//! Tests between real processes, which are stopped, killed, forked and starved.
+
+#[macro_use]
+mod harness;
+
+mod closing;
+mod container;
+mod crowds;
+mod death;
+mod descriptors;
+mod drop_order;
+mod every_request;
+mod fork;
+mod guest;
+mod quiet;
+mod reentry;
+mod revoke;
+mod seccomp;
+mod steady;
+mod wakeups;
+
+fn main() -> std::process::ExitCode {
+    harness::main(&[
+        quiet::tests,
+        drop_order::tests,
+        closing::tests,
+        crowds::tests,
+        death::tests,
+        revoke::tests,
+        guest::tests,
+        fork::tests,
+        steady::tests,
+        container::tests,
+        wakeups::tests,
+        reentry::tests,
+        descriptors::tests,
+    ])
+}

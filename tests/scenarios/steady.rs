@@ -1,0 +1,141 @@
+//! What a small message costs once things have warmed up.
+
+use std::time::{Duration, Instant};
+
+use ucp::{Access, Buffer, Builder, Endpoint, GenericWorker, Mode, Window};
+
+use crate::harness::case::{ANY_PORT, Build, Case, Memory, Transport};
+use crate::harness::host::Host;
+use crate::harness::{Test, child, heap};
+use crate::seccomp::Tally;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        each_worker!(small_messages_make_no_allocation_at_either_end).each_memory(),
+        each_worker!(sleeping_for_a_small_message_makes_no_allocation),
+        each_worker!(small_messages_make_no_system_call).each_memory().only(Transport::is_shm),
+    ]
+}
+
+/// P9.4.
+fn small_messages_make_no_allocation_at_either_end<M: Build>(case: &Case) {
+    // A waiter that never sleeps leaves that path to the next test.
+    let pair = Pair::<M>::new(case, case.builder().spin(Duration::from_secs(1)));
+    for len in [8, 1000] {
+        for (name, step) in Pair::STEPS {
+            assert_no_allocation(
+                name,
+                case.buffer(&pair.worker, len),
+                case.buffer(&pair.worker, len),
+                |a, b| step(&pair, a, b),
+            );
+        }
+    }
+}
+
+/// P9.4.
+fn sleeping_for_a_small_message_makes_no_allocation<M: Build>(case: &Case) {
+    let worker = M::build(case.builder().spin(Duration::ZERO)).unwrap();
+    let host = Host::start(case, 0);
+    let endpoint = host.connect(&worker);
+    assert_no_allocation(
+        "a ping",
+        case.buffer(&worker, 8),
+        case.buffer(&worker, 8),
+        |from, into| {
+            let from = endpoint.tag_send(1, from).wait().unwrap();
+            (from, endpoint.tag_recv_into(1, into).wait().unwrap().buffer)
+        },
+    );
+}
+
+/// P9.4.
+fn small_messages_make_no_system_call<M: Build>(case: &Case) {
+    // Sleeping and waking, which a progress thread would do, are system calls.
+    let pair = Pair::<M>::new(case, case.builder().thread(false).spin(Duration::MAX));
+    let tally = Tally::start();
+    for (name, step) in Pair::STEPS {
+        let run = |buffers| (0..5000).fold(buffers, |(from, into), _| step(&pair, from, into));
+        let warm = run((case.buffer(&pair.worker, 8), case.buffer(&pair.worker, 8)));
+        let start = Instant::now();
+        tally.take();
+        let _buffers = run(warm);
+        let mut calls = tally.take();
+        // No kernel ticks more often than once a millisecond, and there are two drivers to poll.
+        let allowed = 2 * (start.elapsed().as_millis() + 2);
+        // Some machines have no clock that can be read without a call.
+        calls.remove(&libc::SYS_clock_gettime);
+        if name == "a get" && case.memory == Memory::Vec {
+            // There is no other way into memory that the library did not allocate.
+            calls.remove(&libc::SYS_process_vm_readv);
+        }
+        let total: u128 = calls.values().sum();
+        assert!(total <= allowed, "{name} made these calls, by number: {calls:?}");
+    }
+    child::exit_unchecked();
+}
+
+/// Some run of steps must make no allocation, on any thread. The first few grow queues and caches.
+fn assert_no_allocation(
+    what: &str,
+    from: Buffer,
+    into: Buffer,
+    step: impl Fn(Buffer, Buffer) -> (Buffer, Buffer),
+) {
+    let mut buffers = (from, into);
+    let mut counts = Vec::new();
+    for _ in 0..10 {
+        let before = heap::allocations();
+        buffers = (0..300).fold(buffers, |(from, into), _| step(from, into));
+        match heap::allocations() - before {
+            0 => return,
+            count => counts.push(count),
+        }
+    }
+    panic!("each 300 times {what} made this many allocations: {counts:?}");
+}
+
+/// Both ends of a connection are in this process, so that the costs of both are counted.
+struct Pair<M: Mode> {
+    near: Endpoint<M>,
+    far: Endpoint<M>,
+    window: Window<M>,
+    worker: GenericWorker<M>,
+}
+
+type Step<M> = fn(&Pair<M>, Buffer, Buffer) -> (Buffer, Buffer);
+
+impl<M: Build> Pair<M> {
+    const STEPS: [(&str, Step<M>); 5] = [
+        ("an expected message", |pair, from, into| {
+            let receive = pair.far.tag_recv_into(1, into);
+            (pair.near.tag_send(1, from).wait().unwrap(), receive.wait().unwrap().buffer)
+        }),
+        ("an unexpected message", |pair, from, into| {
+            let from = pair.near.tag_send(1, from).wait().unwrap();
+            pair.near.flush().wait().unwrap();
+            (from, pair.worker.tag_recv_into(1, into).wait().unwrap().buffer)
+        }),
+        ("a stream send", |pair, from, into| {
+            let from = pair.near.stream_send(from).wait().unwrap();
+            (from, pair.far.stream_recv_exact(into).wait().unwrap().0)
+        }),
+        ("a put", |pair, from, into| {
+            let from = pair.near.put(&pair.window.key(), 0, from).wait().unwrap();
+            pair.near.flush().wait().unwrap();
+            (from, into)
+        }),
+        ("a get", |pair, from, into| {
+            (from, pair.near.get(&pair.window.key(), 0, into).wait().unwrap())
+        }),
+    ];
+
+    fn new(case: &Case, builder: Builder) -> Self {
+        let worker = M::build(builder).unwrap();
+        let listener = worker.listen(ANY_PORT).unwrap();
+        let connect = worker.connect(listener.local_addr());
+        let (far, near) = (listener.accept().wait().unwrap(), connect.wait().unwrap());
+        let window = worker.expose(case.buffer(&worker, 1000), Access::ReadWrite).unwrap();
+        Self { near, far, window, worker }
+    }
+}
