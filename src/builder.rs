@@ -184,12 +184,12 @@ impl Builder {
         let context = self.context.take().unwrap_or_default();
         context.check_process()?;
         let mut routes = self.routes(has_home)?;
-        let (alarm, descriptor) = Alarm::new(&mut routes).map_err(system)?;
+        let (alarm, descriptors) = Alarm::new(&mut routes).map_err(system)?;
         context.add_worker(&alarm.mailbox);
         let now = routes.network.now().unwrap_or_else(Instant::now);
         let protocol = Protocol::new(context.clone(), routes, self.limits, crate::random, now);
         let engine = Engine::new(protocol.map_err(system)?, alarm, self.spin);
-        Ok(Owner::new(engine, descriptor, context, self.limits.linger))
+        Ok(Owner::new(engine, descriptors, context, self.limits.linger))
     }
 
     fn routes(&mut self, has_home: bool) -> Result<Routes> {
@@ -232,7 +232,10 @@ impl Builder {
             return Err(invalid("io_uring needs a progress thread or a LocalWorker".into()));
         }
         let tcp = Tcp::new(driver, self.peer_timeout);
-        tcp.map_err(|error| system(error).because(format_args!("the TCP driver {driver:?}")))
+        tcp.map_err(system).map_err(|error| match driver {
+            TcpDriver::IoUring => error.because("io_uring cannot be used, so try the epoll driver"),
+            _ => error,
+        })
     }
 }
 

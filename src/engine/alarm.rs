@@ -1,4 +1,4 @@
-//! The one descriptor on which a worker sleeps.
+//! The descriptors that wake a sleeping worker.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,7 +11,7 @@ use rustix::time::{
     timerfd_settime,
 };
 
-use super::Mailbox;
+use super::mailbox::{Mailbox, Sleeper};
 use crate::protocol::Routes;
 
 /// What wakes a worker besides its drivers.
@@ -22,16 +22,20 @@ pub(crate) struct Alarm {
 }
 
 impl Alarm {
-    /// Also returns the descriptor, which is readable while a driver's is, or the alarm rings.
-    pub fn new(routes: &mut Routes) -> io::Result<(Self, OwnedFd)> {
+    /// Also returns each sleeper's descriptor, which is readable while a driver's is, or while the
+    /// timer or that sleeper's bell rings.
+    pub fn new(routes: &mut Routes) -> io::Result<(Self, [OwnedFd; 2])> {
         let mailbox = Arc::new(Mailbox::new()?);
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        let descriptor = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let drivers = routes.drivers().filter_map(|driver| (*driver).descriptor());
-        for fd in drivers.chain([mailbox.as_fd(), timer.as_fd()]) {
-            epoll::add(&descriptor, fd, EventData::new_u64(0), EventFlags::IN)?;
-        }
-        Ok((Self { mailbox, timer, set_for: None }, descriptor))
+        let [library, owner] = Sleeper::BOTH.map(|sleeper| {
+            let descriptor = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+            let drivers = routes.drivers().filter_map(|driver| (*driver).descriptor());
+            for fd in drivers.chain([mailbox.bell(sleeper), timer.as_fd()]) {
+                epoll::add(&descriptor, fd, EventData::new_u64(0), EventFlags::IN)?;
+            }
+            io::Result::Ok(descriptor)
+        });
+        Ok((Self { mailbox, timer, set_for: None }, [library?, owner?]))
     }
 
     /// `at` is later than `now`. Setting the timer also silences it.

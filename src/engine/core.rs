@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use ucp_transport::Process;
 
 use super::mode::Parts;
-use super::{Engine, Mailbox};
+use super::{Engine, Mailbox, Sleeper};
 use crate::Context;
 use crate::protocol::Deferred;
 
@@ -18,19 +18,19 @@ use crate::protocol::Deferred;
 pub struct Core<M: Parts> {
     engine: M::Lock,
     process: Process,
-    descriptor: OwnedFd,
+    descriptors: [OwnedFd; 2],
     pub(crate) mailbox: Arc<Mailbox>,
     pub(crate) context: Context,
     pub(crate) id: u128,
 }
 
 impl<M: Parts> Core<M> {
-    pub(crate) fn new(engine: Engine, descriptor: OwnedFd, context: Context) -> Self {
+    pub(crate) fn new(engine: Engine, descriptors: [OwnedFd; 2], context: Context) -> Self {
         let (mailbox, id) = (engine.alarm.mailbox.clone(), engine.protocol.id);
         Self {
             engine: engine.into(),
             process: Process::current(),
-            descriptor,
+            descriptors,
             mailbox,
             context,
             id,
@@ -61,7 +61,7 @@ impl<M: Parts> Core<M> {
         }
         let mut engine = M::lock(&self.engine);
         let result = work(&mut engine);
-        if engine.protocol.is_untidy() || (engine.armed && engine.protocol.stirred) {
+        if engine.protocol.is_untidy() || (engine.armed != [false; 2] && engine.protocol.stirred) {
             Self::leave(engine);
         } else {
             unlock(engine);
@@ -73,7 +73,7 @@ impl<M: Parts> Core<M> {
     fn leave(mut engine: M::Guard<'_>) {
         engine.protocol.tidy();
         if engine.protocol.stirred {
-            engine.rouse();
+            engine.rouse_all();
         }
         let deferred: SmallVec<[Deferred; 32]> = engine.protocol.deferred.drain(..).collect();
         M::make_way(engine);
@@ -96,12 +96,13 @@ impl<M: Parts> Core<M> {
     pub(super) fn sleep(&self, limit: Option<Duration>) {
         let limit = limit.and_then(|limit| limit.try_into().ok());
         // Waking early is harmless: every caller looks again.
-        let _ = poll(&mut [PollFd::new(&self.descriptor, PollFlags::IN)], limit.as_ref());
+        let descriptor = &self.descriptors[Sleeper::Library as usize];
+        let _ = poll(&mut [PollFd::new(descriptor, PollFlags::IN)], limit.as_ref());
     }
 }
 
 impl<M: Parts> AsFd for Core<M> {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.descriptor.as_fd()
+        self.descriptors[Sleeper::Owner as usize].as_fd()
     }
 }

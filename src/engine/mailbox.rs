@@ -11,8 +11,22 @@ use rustix::event::{EventfdFlags, eventfd};
 use crate::protocol::{Id, Protocol};
 use crate::{Address, Error, ErrorKind, Result};
 
+/// Who sleeps on a worker. Each has a bell and a descriptor of its own, so that neither can silence
+/// what was rung for the other.
+#[derive(Clone, Copy)]
+pub(super) enum Sleeper {
+    /// The progress thread, or a thread that is blocked in the library.
+    Library,
+    /// The caller of `arm`.
+    Owner,
+}
+
+impl Sleeper {
+    pub const BOTH: [Self; 2] = [Self::Library, Self::Owner];
+}
+
 pub(crate) struct Mailbox {
-    bell: OwnedFd,
+    bells: [OwnedFd; 2],
     mail: Mutex<Mail>,
 }
 
@@ -25,13 +39,12 @@ struct Mail {
 
 impl Mailbox {
     pub(super) fn new() -> io::Result<Self> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { bell, mail: Mutex::default() })
+        let bell = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        Ok(Self { bells: [bell()?, bell()?], mail: Mutex::default() })
     }
 
     pub fn post_revoke(&self) {
-        self.mail.lock().revoked = true;
-        self.ring();
+        self.post(|mail| mail.revoked = true);
     }
 
     /// Looks up a connecting endpoint's addresses on a thread of their own, since that blocks.
@@ -40,8 +53,7 @@ impl Mailbox {
         let resolve = move || {
             let addresses = address.resolve();
             if let Some(mailbox) = Weak::upgrade(&mailbox) {
-                mailbox.mail.lock().resolved.push((peer, addresses));
-                mailbox.ring();
+                mailbox.post(|mail| mail.resolved.push((peer, addresses)));
             }
         };
         let spawned = std::thread::Builder::new().name("ucp-resolve".into()).spawn(resolve);
@@ -66,20 +78,23 @@ impl Mailbox {
         any
     }
 
-    /// Makes the worker's descriptor readable.
-    pub(super) fn ring(&self) {
+    /// Makes the sleeper's descriptor readable.
+    pub(super) fn ring(&self, sleeper: Sleeper) {
         // It fails only when the counter is full, and so readable already.
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(self.bell(sleeper), &1u64.to_ne_bytes());
     }
 
-    pub(super) fn silence(&self) {
+    pub(super) fn silence(&self, sleeper: Sleeper) {
         // It fails only when the bell has not rung.
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        let _ = rustix::io::read(self.bell(sleeper), &mut [0; 8]);
     }
-}
 
-impl AsFd for Mailbox {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+    pub(super) fn bell(&self, sleeper: Sleeper) -> BorrowedFd<'_> {
+        self.bells[sleeper as usize].as_fd()
+    }
+
+    fn post(&self, write: impl FnOnce(&mut Mail)) {
+        write(&mut self.mail.lock());
+        Sleeper::BOTH.into_iter().for_each(|sleeper| self.ring(sleeper));
     }
 }

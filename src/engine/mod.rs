@@ -18,6 +18,7 @@ use rustix::time::{ClockId, clock_gettime};
 use ucp_transport::{Turn, Wake};
 pub(crate) use waiting::block_on;
 
+use self::mailbox::Sleeper;
 use self::waiting::Waiters;
 use crate::protocol::Protocol;
 
@@ -29,8 +30,8 @@ pub struct Engine {
     wakes: Vec<Wake>,
     /// The coarse clock's reading at the last turn.
     tick: i64,
-    /// Someone may be asleep on the descriptor, and must be woken if there is work.
-    armed: bool,
+    /// Which sleepers must be woken if there is work.
+    armed: [bool; 2],
     /// The next turn must poll everything.
     thorough: bool,
     /// A deadline is too near for the coarse clock.
@@ -50,7 +51,7 @@ impl Engine {
             waiters: Waiters::new(spin),
             wakes: Vec::new(),
             tick: 0,
-            armed: false,
+            armed: [false; 2],
             thorough: true,
             deadline_near: false,
             unpolled: 0,
@@ -107,33 +108,42 @@ impl Engine {
     }
 
     /// Prepares for a sleep on the descriptor, and returns false if there is work to do first.
-    pub(crate) fn arm(&mut self) -> bool {
-        self.alarm.mailbox.silence();
+    fn arm(&mut self, sleeper: Sleeper) -> bool {
+        self.alarm.mailbox.silence(sleeper);
         let now = self.now();
         let idle = !self.alarm.mailbox.has_mail()
             && self.protocol.park_all()
             && !self.protocol.is_untidy()
             && self.protocol.routes.drivers().all(|driver| driver.arm())
             && self.protocol.next_deadline().is_none_or(|at| at > now);
+        (self.armed[sleeper as usize], self.thorough) = (false, true);
         if idle {
             self.alarm.set(self.protocol.next_deadline(), now);
-            self.protocol.stirred = false;
+            if std::mem::take(&mut self.protocol.stirred) {
+                self.rouse_all();
+            }
+            self.armed[sleeper as usize] = true;
         }
-        (self.armed, self.thorough) = (idle, true);
         idle
     }
 
-    /// The sleeper is awake.
-    fn disarm(&mut self) {
-        self.thorough |= std::mem::take(&mut self.armed);
+    /// The sleeper is awake. Returns whether it had been armed.
+    #[inline]
+    fn disarm(&mut self, sleeper: Sleeper) -> bool {
+        let armed = std::mem::take(&mut self.armed[sleeper as usize]);
+        self.thorough |= armed;
+        armed
     }
 
-    /// Wakes the sleeper, if there may be one.
-    fn rouse(&mut self) {
-        if self.armed {
-            self.disarm();
-            self.alarm.mailbox.ring();
+    #[inline]
+    fn rouse(&mut self, sleeper: Sleeper) {
+        if self.disarm(sleeper) {
+            self.alarm.mailbox.ring(sleeper);
         }
+    }
+
+    fn rouse_all(&mut self) {
+        Sleeper::BOTH.into_iter().for_each(|sleeper| self.rouse(sleeper));
     }
 
     #[cold]

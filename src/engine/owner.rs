@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::core::Core;
 use super::mode::Parts;
-use super::{Engine, Shared};
+use super::{Engine, Shared, Sleeper};
 use crate::Context;
 
 /// A count on a worker.
@@ -24,23 +24,23 @@ pub struct Owner<M: Parts> {
 impl<M: Parts> Owner<M> {
     pub(crate) fn new(
         engine: Engine,
-        descriptor: OwnedFd,
+        descriptors: [OwnedFd; 2],
         context: Context,
         linger: Duration,
     ) -> Self {
-        Self { core: Arc::new(Core::new(engine, descriptor, context)), thread: None, linger }
+        Self { core: Arc::new(Core::new(engine, descriptors, context)), thread: None, linger }
     }
 
     /// Lets the endpoints, which have no handles left, finish their closes.
     fn linger(&self) {
         let deadline = self.enter(|engine| engine.now().checked_add(self.linger)).flatten();
         let step = |engine: &mut Engine| {
-            engine.disarm();
+            engine.disarm(Sleeper::Library);
             let busy = engine.progress(true);
             engine.protocol.tidy();
             let left = deadline.map(|deadline| deadline.saturating_duration_since(engine.now()));
             let over = left == Some(Duration::ZERO) || engine.protocol.is_settled();
-            (!over).then(|| (!busy && engine.arm(), left))
+            (!over).then(|| (!busy && engine.arm(Sleeper::Library), left))
         };
         while let Some((armed, left)) = self.enter(step).flatten() {
             if armed {
@@ -79,7 +79,7 @@ impl<M: Parts> Drop for Owner<M> {
         if let Some(progress) = self.thread.take() {
             self.enter(|engine| {
                 engine.waiters.stopping = true;
-                engine.rouse();
+                engine.rouse(Sleeper::Library);
             });
             progress.thread().unpark();
             // A waker that the thread is running may have held the last handle.

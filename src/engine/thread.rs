@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::core::Core;
 use super::waiting::Spin;
-use super::{Engine, Shared};
+use super::{Engine, Shared, Sleeper};
 
 enum Next {
     Again,
@@ -41,13 +41,13 @@ fn step(engine: &mut Engine, spin: &mut Spin) -> Next {
     if engine.waiters.stopping {
         return Next::Stop;
     }
-    engine.disarm();
+    engine.disarm(Sleeper::Library);
     let busy = engine.progress(true);
     if engine.waiters.user_turns >= BUSY_USERS {
         engine.waiters.user_turns = 0;
         return Next::Nap;
     }
-    if spin.goes_on(busy, engine.waiters.spin) || !engine.arm() {
+    if spin.goes_on(busy, engine.waiters.spin) || !engine.arm(Sleeper::Library) {
         return Next::Again;
     }
     engine.waiters.user_turns = 0;

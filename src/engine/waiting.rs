@@ -10,9 +10,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::Engine;
 use super::core::Core;
 use super::mode::Parts;
+use super::{Engine, Sleeper};
 use crate::protocol::{Ending, Id};
 
 pub(super) struct Waiters {
@@ -146,7 +146,7 @@ impl Engine {
         } else if self.waiters.has_sleeper {
             self.waiters.followers.push(thread::current());
             Blocked::Park
-        } else if self.arm() {
+        } else if self.arm(Sleeper::Library) {
             self.waiters.has_sleeper = true;
             Blocked::Sleep
         } else {
@@ -210,9 +210,9 @@ impl<M: Parts> Core<M> {
         self.drive(|engine| {
             // On one thread the caller is the sleeper. Otherwise it may be someone else.
             if M::LOCAL {
-                engine.disarm();
-            } else if engine.waiters.thread.is_none() {
-                engine.rouse();
+                engine.disarm(Sleeper::Owner);
+            } else {
+                engine.rouse(Sleeper::Owner);
             }
             engine.user_turn(M::LOCAL)
         })
@@ -222,7 +222,7 @@ impl<M: Parts> Core<M> {
     pub(crate) fn arm(&self) -> Option<bool> {
         self.enter(|engine| {
             engine.waiters.owner_drives = true;
-            engine.waiters.thread.is_some() || engine.arm()
+            engine.waiters.thread.is_some() || engine.arm(Sleeper::Owner)
         })
     }
 
@@ -260,7 +260,7 @@ impl<M: Parts> Core<M> {
         if let Blocked::Sleep = how {
             self.sleep(None);
             self.enter(|engine| {
-                engine.disarm();
+                engine.disarm(Sleeper::Library);
                 engine.waiters.has_sleeper = false;
             });
             return;
@@ -280,9 +280,6 @@ impl<M: Parts> Core<M> {
             let waiters = &mut engine.waiters;
             if waiters.thread.is_none() && !waiters.has_sleeper {
                 waiters.followers.drain(..).for_each(|thread| thread.unpark());
-                if waiters.owner_drives && !engine.armed {
-                    self.mailbox.ring();
-                }
             }
         });
     }
@@ -342,7 +339,12 @@ fn thread_waker() -> Waker {
         }
     }
 
-    Arc::new(Unpark(thread::current())).into()
+    fn new() -> Waker {
+        Arc::new(Unpark(thread::current())).into()
+    }
+
+    thread_local!(static WAKER: Waker = new());
+    WAKER.try_with(Waker::clone).unwrap_or_else(|_| new())
 }
 
 const YIELD_AFTER: Duration = Duration::from_micros(10);

@@ -208,7 +208,9 @@ impl Protocol {
             Frame::Stop { seq } => self.on_fetch(id, seq, None),
             Frame::Done { seq, refused } => self.on_done(id, seq, refused),
             Frame::Hasten { below } => self.on_hasten(id, below),
-            Frame::StreamTaken { pieces } => self.on_stream_taken(id, pieces)?,
+            Frame::StreamTaken { pieces, unreadable } => {
+                self.on_stream_taken(id, pieces, unreadable)?
+            }
             Frame::StreamEnd { cut } => self.on_stream_end(id, cut),
             Frame::Get { slot, name, offset, len } => self.on_get(id, slot, name, offset, len)?,
             Frame::GetCancel { slot } => self.on_get_cancel(id, slot),

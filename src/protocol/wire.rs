@@ -76,7 +76,7 @@ frames! {
 
     48 Stream {}
     49 StreamLent { from: usize, len: usize, ticket: Ticket }
-    50 StreamTaken { pieces: u64 }
+    50 StreamTaken { pieces: u64, unreadable: bool }
     51 StreamEnd { cut: bool }
 
     64 Put { name: u128, offset: usize, end: usize, epoch: u64 }

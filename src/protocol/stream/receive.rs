@@ -26,6 +26,8 @@ pub(in crate::protocol) struct Inbound {
     taken: usize,
     /// The pieces that are arriving belong to a send that was withdrawn.
     withdrawn: bool,
+    /// The sender's memory cannot be read, so lent pieces are skipped and must come again in frames.
+    unreadable: bool,
     /// How many lent pieces have been dealt with, and how many the sender knows of.
     pieces: u64,
     acknowledged: u64,
@@ -41,8 +43,8 @@ impl Inbound {
     /// Returns false if the lane is full.
     #[inline]
     pub fn acknowledge(&mut self, out: &mut Outlet) -> bool {
-        if self.acknowledged < self.pieces && out.signal(Frame::StreamTaken { pieces: self.pieces })
-        {
+        let Self { pieces, unreadable, .. } = *self;
+        if self.acknowledged < pieces && out.signal(Frame::StreamTaken { pieces, unreadable }) {
             self.acknowledged = self.pieces;
         }
         self.acknowledged == self.pieces
@@ -181,9 +183,9 @@ impl Protocol {
         let inbound = &mut self.peers[peer].stream_in;
         let taken = inbound.taken;
         inbound.withdrawn &= from > 0;
-        let (left, withdrawn) = (len.saturating_sub(taken), inbound.withdrawn);
+        let (left, skipped) = (len.saturating_sub(taken), inbound.withdrawn || inbound.unreadable);
         let mut moved = 0;
-        if self.wants_stream(peer, left)? && !withdrawn {
+        if self.wants_stream(peer, left)? && !skipped {
             let (ticket, mut result) = (ticket.after(taken as u64), Ok(()));
             let placed = self.place(peer, left, |lane, room| {
                 let len = room.len();
@@ -210,10 +212,7 @@ impl Protocol {
                     let error = Error::new(ErrorKind::PeerLost, "the peer left during a send");
                     self.end_stream(peer, Err(error));
                 }
-                Err(Denied::Unavailable(error)) => {
-                    let error = Error::system(ErrorKind::Io, &error);
-                    return Err(error.because("the peer's memory cannot be read"));
-                }
+                Err(Denied::Unavailable(_)) => self.peers[peer].stream_in.unreadable = true,
             }
         }
         self.skip_stream(peer, left - moved);

@@ -20,8 +20,11 @@ use crate::{Error, ErrorKind, Outcome};
 pub(in crate::protocol) struct Outbound {
     /// Sends, and at most one shutdown, that have not been wholly transmitted.
     queue: VecDeque<Id>,
-    /// Those that have, each with the count of lent pieces that must be taken before it ends.
+    /// Those that have been wholly lent, each with the count of pieces that must be taken before it
+    /// ends. No bytes follow them in frames until then, in case they must be sent again.
     waiting: VecDeque<(Id, u64)>,
+    /// The peer cannot read this process's memory.
+    unreadable: bool,
     lent: u64,
     taken: u64,
     /// Why nothing more can be sent.
@@ -32,13 +35,18 @@ pub(in crate::protocol) struct Outbound {
 pub(in crate::protocol) struct Send {
     sent: usize,
     grant: Option<Box<dyn Grant>>,
-    /// Every frame has gone to the lane.
-    transmitted: bool,
 }
 
 impl Send {
     pub fn has_begun(&self) -> bool {
-        self.sent > 0 || self.transmitted
+        self.sent > 0
+    }
+
+    /// Takes back what was lent and has not been claimed.
+    fn recall(&mut self) {
+        if let Some(mut grant) = self.grant.take() {
+            self.sent = grant.revoke() as usize;
+        }
     }
 }
 
@@ -101,6 +109,8 @@ impl Protocol {
     /// Sends or lends what there is credit for. Returns false if the lane is full.
     pub(in crate::protocol) fn transmit_stream(&mut self, peer: Id) -> bool {
         let mut copied = 0;
+        let waiting = &mut self.peers[peer].stream_out.waiting;
+        while waiting.pop_front_if(|(id, _)| !self.requests.is_pending(*id)).is_some() {}
         while let state = &mut *self.peers[peer]
             && let Some(&id) = state.stream_out.queue.front()
         {
@@ -118,9 +128,12 @@ impl Protocol {
                 self.activate(peer);
                 break;
             }
-            let long = out.traits.direct && bytes.len() > out.traits.eager;
+            let long = out.traits.direct && !stream.unreadable && bytes.len() > out.traits.eager;
             if long && send.sent == 0 && send.grant.is_none() {
                 send.grant = out.lane.lend(bytes, self.context.pool().arena_of(bytes).as_ref());
+            }
+            if send.grant.is_none() && !stream.waiting.is_empty() {
+                break;
             }
             let max = if send.grant.is_some() { COPY_CHUNK } else { out.traits.chunk };
             let piece = bytes.part(send.sent, max.min(*credit));
@@ -142,12 +155,15 @@ impl Protocol {
             send.sent += len;
             stream.lent += u64::from(send.grant.is_some());
             copied += if send.grant.is_some() { 0 } else { len };
-            if send.sent == bytes.len() {
-                send.transmitted = true;
-                stream.queue.pop_front();
+            if send.sent < bytes.len() {
+                continue;
+            }
+            stream.queue.pop_front();
+            if send.grant.is_some() {
                 let is_live = |(id, _): &(Id, u64)| self.requests.is_pending(*id);
                 enqueue(&mut stream.waiting, (id, stream.lent), is_live);
-                self.end_taken_sends(peer);
+            } else {
+                self.finish_when_gone(peer, id);
             }
         }
         !self.peers[peer].out.blocked
@@ -157,54 +173,65 @@ impl Protocol {
         &mut self,
         peer: Id,
         pieces: u64,
+        unreadable: bool,
     ) -> Result<(), Error> {
         let stream = &mut self.peers[peer].stream_out;
         if !(stream.taken..=stream.lent).contains(&pieces) {
             return Err(Error::protocol("an acknowledgement of stream bytes that were not lent"));
         }
         stream.taken = pieces;
-        self.end_taken_sends(peer);
-        Ok(())
-    }
-
-    fn end_taken_sends(&mut self, peer: Id) {
+        if unreadable && !std::mem::replace(&mut stream.unreadable, true) {
+            self.recall_lent(peer);
+        }
         while let stream = &mut self.peers[peer].stream_out
-            && let Some((id, _)) = stream.waiting.pop_front_if(|(_, lent)| *lent <= stream.taken)
+            && let Some((id, _)) = stream.waiting.pop_front_if(|(_, lent)| *lent <= pieces)
         {
             if let Some(slot) = self.requests.pending(id) {
                 slot.op = Op::Waiting;
-                self.finish_when_gone(peer, id);
+                self.finish(id);
+            }
+        }
+        if !self.peers[peer].stream_out.queue.is_empty() {
+            self.activate(peer);
+        }
+        Ok(())
+    }
+
+    /// Queues again whatever has not been claimed, to go in frames.
+    #[cold]
+    fn recall_lent(&mut self, peer: Id) {
+        let stream = &mut self.peers[peer].stream_out;
+        for (id, _) in stream.waiting.drain(..).rev() {
+            stream.queue.push_front(id);
+        }
+        for &id in &stream.queue {
+            if let Some(Op::StreamSend(send)) = self.requests.pending(id).map(|slot| &mut slot.op) {
+                send.recall();
             }
         }
     }
 
     pub(in crate::protocol) fn cancel_stream_send(&mut self, peer: Id, id: Id, error: Error) {
         let slot = &mut self.requests[id];
-        let Op::StreamSend(send) = std::mem::replace(&mut slot.op, Op::Waiting) else { return };
-        let (state, lent) = (&mut self.peers[peer], send.grant.is_some());
-        let sent = send.grant.map_or(send.sent, |mut grant| grant.revoke() as usize);
-        if send.transmitted && sent == slot.data.len() {
-            // Unless it was claimed, it may be stuck behind a send that will never be.
-            let arrives = lent || state.is_open();
-            return if arrives {
-                self.finish(id)
-            } else {
-                self.fail(id, error.having(Outcome::Unknown))
-            };
-        }
-        if slot.verb == Verb::StreamShutdown {
-            state.stream_out.ended = None;
-        }
-        if sent == 0 {
-            self.activate(peer);
+        let Op::StreamSend(mut send) = std::mem::replace(&mut slot.op, Op::Waiting) else { return };
+        send.recall();
+        let (len, shutdown) = (slot.data.len(), slot.verb == Verb::StreamShutdown);
+        // The sends behind it may have been waiting for it.
+        self.activate(peer);
+        let state = &mut self.peers[peer];
+        if !send.has_begun() {
+            state.stream_out.ended.take_if(|_| shutdown);
             return self.fail(id, error);
+        }
+        if send.sent == len {
+            return self.finish(id);
         }
         let behind = if state.is_open() {
             Error::new(ErrorKind::Closed, "an earlier send on this stream was cut short")
         } else {
             error.clone()
         };
-        self.fail(id, error.having(Outcome::Partial(sent)));
+        self.fail(id, error.having(Outcome::Partial(send.sent)));
         self.cut_stream(peer, Some(id), &behind);
     }
 
