@@ -3,6 +3,7 @@
 //! Each side sends `Close` once its own operations have ended, and confirms the other's. Closing a
 //! socket any earlier could discard what it had not yet delivered.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use ucp_transport::{Incoming, Span};
@@ -21,8 +22,10 @@ pub(super) struct Closing {
     pub received: u64,
     /// The peer must be told that number.
     pub owes_count: bool,
-    /// Why some of its puts did not land, and the first and last of their epochs.
-    refused: Option<(Refusal, u64, u64)>,
+    /// The number that it was last told.
+    told: u64,
+    /// Why puts of its did not land, each with the first and the last of their epochs.
+    refused: VecDeque<(Refusal, u64, u64)>,
     /// How many counted frames went before this side's `Close`, once that has gone.
     sent_before: Option<u64>,
     peer_closed: bool,
@@ -32,19 +35,27 @@ pub(super) struct Closing {
 
 impl Closing {
     pub fn refuse_put(&mut self, refusal: Refusal, epoch: u64) {
-        let (_, first, last) = self.refused.get_or_insert((refusal, epoch, epoch));
-        (*first, *last) = (epoch.min(*first), epoch.max(*last));
+        let full = self.refused.len() == MAX_REFUSALS;
+        match self.refused.back_mut() {
+            Some((_, first, last)) if full || *last == epoch => {
+                (*first, *last) = (epoch.min(*first), epoch.max(*last));
+            }
+            _ => self.refused.push_back((refusal, epoch, epoch)),
+        }
     }
 
-    /// Sends the count if it is owed. Returns false if the lane is full.
+    /// Sends the count if it is owed, after the refusals. Returns false if the lane is full.
     pub fn confirm(&mut self, out: &mut Outlet) -> bool {
-        if self.owes_count {
+        while self.owes_count {
+            let front = self.refused.front();
             let (refusal, first, last) =
-                self.refused.map_or((None, 0, 0), |(why, first, last)| (Some(why), first, last));
-            if !out.signal(Frame::Flushed { count: self.received, refusal, first, last }) {
+                front.map_or((None, 0, 0), |&(why, first, last)| (Some(why), first, last));
+            let count = if self.refused.len() > 1 { self.told } else { self.received };
+            if !out.signal(Frame::Flushed { count, refusal, first, last }) {
                 return false;
             }
-            (self.owes_count, self.refused) = (false, None);
+            self.refused.pop_front();
+            (self.told, self.owes_count) = (count, !self.refused.is_empty());
         }
         true
     }
@@ -258,5 +269,7 @@ impl Protocol {
     }
 }
 
+/// Past this many epochs with refused puts, the flushes between the later ones fail too.
+const MAX_REFUSALS: usize = 256;
 /// How long a lane must be silent, after the first socket has failed, to count as drained.
 const DRAIN: Duration = Duration::from_millis(20);

@@ -1,5 +1,6 @@
 //! Waiting for a revoked window to be quiet.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,10 +85,13 @@ impl Protocol {
     pub fn end_revoked_requests(&mut self) {
         let in_the_way = |data: &Held| matches!(data, Held::Range(range) if range.delays_revoke());
         let requests = self.requests.iter().filter(|(_, slot)| in_the_way(&slot.data));
-        let mut ids: Vec<_> = requests.map(|(id, _)| id).collect();
-        // Newest first, so that what one gives back is not offered to another that must end.
-        ids.sort_unstable_by(|a, b| b.cmp(a));
-        for id in ids {
+        // Those that have no message go first, newest first, so that nothing is offered to a request
+        // that must end too. Then the messages are given back in their order.
+        let order =
+            |op: &Op| if let Op::Receive(receive) = op { receive.message_order() } else { None };
+        let mut ids: Vec<_> = requests.map(|(id, slot)| (order(&slot.op), Reverse(id))).collect();
+        ids.sort_unstable();
+        for (_, Reverse(id)) in ids {
             // A receive whose result has not been taken must be able to give its bytes back.
             if matches!(self.requests[id].op, Op::Receive(_) | Op::StreamReceive(_)) {
                 self.give_back(id);

@@ -300,7 +300,9 @@ impl Protocol {
                 return;
             };
             let message = &mut self.matching.messages[id];
-            if message.remote().is_some_and(|remote| !remote.is_moving()) {
+            // One that a library-sized receive has matched and is not fetching is being refused.
+            let refused = message.receive.is_some_and(|it| self.requests[it].data.is_nothing());
+            if !refused && message.remote().is_some_and(|remote| !remote.is_moving()) {
                 let len = message.envelope.len;
                 let cost = len.saturating_add(MESSAGE_OVERHEAD);
                 let fits = cost <= self.budget.free_bytes();

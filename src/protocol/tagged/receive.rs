@@ -25,6 +25,17 @@ pub(in crate::protocol) enum Receive {
     Claimed(Id),
 }
 
+impl Receive {
+    /// Its message's place in the order of arrival, if it has one.
+    pub fn message_order(&self) -> Option<NonZeroU64> {
+        match *self {
+            Self::Posted(_) => None,
+            Self::Matched(_, message) | Self::Claimed(message) => Some(message.serial),
+            Self::Landed(_, order) => Some(order),
+        }
+    }
+}
+
 impl Protocol {
     /// Posts a receive into `data`, or a library-sized one if that is nothing.
     #[inline]
