@@ -52,7 +52,7 @@ fn run_on<M: Mode>(
     handshake.propose(&settings)?;
     let endpoint = worker.connect(address).wait()?;
 
-    Link { worker, endpoint, settings }.run(|link| {
+    Link::new(worker, endpoint, settings).run(|link| {
         observer.connected()?;
         let payload = Payload::new(link)?;
         let mut rounds = Rounds { link, driver: workload::driver(link, &payload)?, done: 0 };

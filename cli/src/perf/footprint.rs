@@ -5,11 +5,11 @@
 
 use ucp::Mode;
 
-use super::link::Link;
+use super::link::{Link, is_shm};
 
 /// How many receives or gets, or sends of rewritten payloads, are in flight at once.
 pub fn buffers<M: Mode>(link: &Link<M>) -> usize {
-    let pipe = if link.endpoint.transport() == Some("shm") { SHARED_MEMORY } else { NETWORK };
+    let pipe = if is_shm(&link.endpoint) { SHARED_MEMORY } else { NETWORK };
     (pipe.bytes / link.settings.size.max(1)).max(pipe.least_buffers).min(link.settings.outstanding)
 }
 

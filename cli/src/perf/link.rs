@@ -10,9 +10,15 @@ pub struct Link<M: Mode> {
     pub worker: GenericWorker<M>,
     pub endpoint: Endpoint<M>,
     pub settings: Settings,
+    spin: Spin,
 }
 
 impl<M: Mode> Link<M> {
+    pub fn new(worker: GenericWorker<M>, endpoint: Endpoint<M>, settings: Settings) -> Self {
+        let turns = if is_shm(&endpoint) { SHM_TURNS_PER_YIELD } else { NETWORK_TURNS_PER_YIELD };
+        Self { worker, endpoint, settings, spin: Spin { turns_per_yield: turns, turns: 0 } }
+    }
+
     /// Runs `work` and closes: by force after a failure, so that the peer fails too.
     pub fn run<T>(self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         let result = work(&self).and_then(|value| {
@@ -35,7 +41,7 @@ impl<M: Mode> Link<M> {
         if self.settings.waiting == Waiting::Sleep {
             return request.wait().map_err(E::into);
         }
-        let mut spin = Spin::default();
+        let mut spin = self.spin;
         loop {
             if let Some(result) = request.test() {
                 return result.map_err(E::into);
@@ -51,7 +57,7 @@ impl<M: Mode> Link<M> {
         &self,
         mut arrived: impl FnMut() -> Result<bool, Error>,
     ) -> Result<(), Error> {
-        let mut spin = Spin::default();
+        let mut spin = self.spin;
         while !arrived()? {
             self.worker.progress();
             if spin.turn() && self.endpoint.is_closed() {
@@ -112,6 +118,10 @@ impl<M: Mode> Link<M> {
     }
 }
 
+pub fn is_shm<M: Mode>(endpoint: &Endpoint<M>) -> bool {
+    endpoint.transport() == Some("shm")
+}
+
 pub fn error_kind(error: &anyhow::Error) -> Option<ErrorKind> {
     error.downcast_ref().map(Error::kind)
 }
@@ -121,16 +131,20 @@ pub fn is_peer_gone(error: &anyhow::Error) -> bool {
 }
 
 /// Counts the turns of a busy wait.
-#[derive(Default)]
-struct Spin(u32);
+#[derive(Clone, Copy)]
+struct Spin {
+    turns_per_yield: u32,
+    turns: u32,
+}
 
 impl Spin {
     /// Now and then yields, since the peer may be waiting for this very CPU, and returns true.
     #[inline(always)]
     fn turn(&mut self) -> bool {
-        self.0 = self.0.wrapping_add(1);
-        let long = self.0.is_multiple_of(TURNS_PER_YIELD);
+        self.turns += 1;
+        let long = self.turns == self.turns_per_yield;
         if long {
+            self.turns = 0;
             std::thread::yield_now();
         }
         long
@@ -140,5 +154,6 @@ impl Spin {
 pub const PEER_GONE: &str = "the peer died or gave up";
 pub const DATA_TAG: u64 = 1;
 const CONTROL_TAG: u64 = 0;
-/// Far more than an answer takes from a peer that is running.
-const TURNS_PER_YIELD: u32 = 4096;
+/// Each is about 100 µs: far more than an answer takes from a peer that is running.
+const SHM_TURNS_PER_YIELD: u32 = 4096;
+const NETWORK_TURNS_PER_YIELD: u32 = 256;

@@ -61,7 +61,7 @@ impl Observer for Report {
         console::print(format_args!(
             "\
 +--------------+--------------+------------------------------+---------------------+-----------------------+
-|              |              |       {time:<23}|   bandwidth (MB/s)  |  message rate (msg/s) |
+|              |              |{time:>22}        |   bandwidth (MB/s)  |  message rate (msg/s) |
 {RULE}
 |{first}| # iterations | 50.0%ile | average | overall |  average |  overall |  average  |  overall  |
 {RULE}"

@@ -46,7 +46,7 @@ fn serve_on<M: Mode>(
     handshake.agree()?;
     let endpoint = accept(listener, handshake)?;
 
-    Link { worker, endpoint, settings }.run(|link| {
+    Link::new(worker, endpoint, settings).run(|link| {
         let payload = Payload::new(link)?;
         let mut responder = workload::responder(link, &payload)?;
         let mut done = 0_u64;

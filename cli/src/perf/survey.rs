@@ -18,30 +18,37 @@ pub fn run(args: &Args, server_cpu: Option<usize>) -> Result<()> {
     }
     let transports = transports()?;
     row(["transport", "test", "size", "median (us)", "MiB/s", "messages/s"])?;
-    for transport in transports {
-        match survey(transport, args, server_cpu) {
-            Err(error) if error_kind(&error) == Some(ErrorKind::Incompatible) => {
-                console::print(format_args!("{transport:<10} not usable: {error:#}"))?;
-            }
-            result => result?,
-        }
+    for (transport, left_out) in transports {
+        let reason = match left_out {
+            Some(reason) => reason,
+            None => match survey(transport, args, server_cpu) {
+                Ok(()) => continue,
+                Err(error) if error_kind(&error) == Some(ErrorKind::Incompatible) => {
+                    format!("{error:#}")
+                }
+                Err(error) => return Err(error),
+            },
+        };
+        console::print(format_args!("{transport:<10} not usable: {reason}"))?;
     }
     Ok(())
 }
 
-/// All that the library has, usable or not, which an endpoint to the worker itself can name.
-fn transports() -> Result<Vec<&'static str>> {
+/// All that the library has, as an endpoint to the worker itself names them, each with the reason
+/// if the environment leaves it out. Whether another works shows only when it is tried.
+fn transports() -> Result<Vec<(&'static str, Option<String>)>> {
     let worker = LocalWorker::new()?;
     let listener = worker.listen("127.0.0.1:0")?;
     let connecting = worker.connect(listener.local_addr());
     // If this fails, the connect says why.
     let _accepted = listener.accept().timeout(PROBE_TIMEOUT).wait();
     let endpoint = connecting.wait()?;
-    let others = endpoint.passed_over().into_iter().map(|it| it.transport);
-    Ok(endpoint.transport().into_iter().chain(others).collect())
+    let others = endpoint.passed_over().into_iter();
+    let others =
+        others.map(|it| (it.transport, Some(it.reason).filter(|it| it.contains("UCP_TRANSPORTS"))));
+    Ok(endpoint.transport().map(|name| (name, None)).into_iter().chain(others).collect())
 }
 
-/// The server's worker follows UCP_TRANSPORTS, and so refuses a transport that it leaves out.
 fn survey(transport: &'static str, args: &Args, server_cpu: Option<usize>) -> Result<()> {
     for (test, size, outstanding) in CASES {
         let settings = Settings { size, outstanding, ..args.settings(test) };
