@@ -1,0 +1,225 @@
+//! Bad frames on an open endpoint.
+
+use ucp::{ErrorKind, Outcome};
+
+use crate::harness::case::{Case, Transport};
+use crate::harness::{Test, fails_as, mentions};
+use crate::victim::{Faulty, Victim};
+use crate::wire::*;
+
+pub fn tests() -> Vec<Test> {
+    let tests = [
+        case!(a_frame_of_the_wrong_shape_costs_its_endpoint),
+        case!(a_frame_that_breaks_a_rule_costs_its_endpoint),
+        case!(a_frame_on_the_first_socket_costs_its_endpoint),
+        case!(a_frame_that_is_cut_short_delivers_nothing),
+        case!(frames_that_may_be_stale_are_ignored),
+        case!(access_outside_a_window_is_refused_and_touches_nothing),
+        case!(an_absurd_announcement_fails_only_its_receive),
+    ];
+    tests.map(|test| test.only(Transport::is_tcp)).into()
+}
+
+/// P8.3.
+fn a_frame_of_the_wrong_shape_costs_its_endpoint(case: &Case) {
+    let victim = Victim::new(case.builder());
+    let check = |what: &str, kind: Kind, bytes: Vec<u8>| {
+        assert_costs(&victim, &format!("{what}: {kind:?}"), ErrorKind::Protocol, |peer| {
+            peer.lane.send(&bytes);
+        });
+    };
+    for &kind in KINDS {
+        let words = &[0; 7][..kind.words];
+        for count in (0..=7).filter(|count| *count != kind.words) {
+            check("a wrong count of words", kind, kind.with(&[0; 7][..count]));
+        }
+        check("too long a payload", kind, kind.claiming(words, (512 << 10) + 1));
+        if kind.is_handshake() {
+            check("a handshake frame", kind, kind.zeroed());
+        }
+        if !kind.has_payload {
+            check("a payload", kind, kind.carrying(words, b"x"));
+        }
+    }
+    for number in [0, 10, 15, 20, 40, 52, 71, 255] {
+        let kind = Kind { number, ..FLUSH };
+        check("an unknown kind", kind, kind.zeroed());
+    }
+    for bit in 11..32 {
+        check("a spare bit", FLUSH, (u64::from(FLUSH.number) | 1 << bit).to_le_bytes().into());
+    }
+    victim.assert_unharmed();
+}
+
+/// P8.3.
+fn a_frame_that_breaks_a_rule_costs_its_endpoint(case: &Case) {
+    let victim = Victim::new(case.builder().memory_budget(0).max_announced(0));
+    let [low, high] = name(&victim.window.key());
+    let (len, fits) = (LEN as u64, [0; 8]);
+    let get = |slot| GET.with(&[slot, low, high, 0, Victim::WINDOW_LEN as u64]);
+    let data = |offset, bytes: &[u8]| {
+        [announce(0, TAG, len), DATA.carrying(&[0, 1, offset], bytes)].concat()
+    };
+    let broken_rules = [
+        ("an unknown class of credit", CREDIT.with(&[3, 1, 0])),
+        ("a flag that is neither 0 nor 1", CREDIT.with(&[0, 1, 2])),
+        ("an unknown refusal", REFUSED.with(&[0, 4])),
+        ("a confirmation of too much", FLUSHED.with(&[u64::MAX, 0, 0, 0])),
+        ("an eager message over the limit", EAGER.carrying(&[TAG], &[0; (64 << 10) + 1])),
+        ("eager bytes over the credit", EAGER.carrying(&[9], &[0; 60_000]).repeat(8)),
+        ("empty messages over the credit", EAGER.with(&[9]).repeat(2000)),
+        ("stream bytes over the credit", STREAM.carrying(&[], &[0; 60_000]).repeat(8)),
+        ("announcements over the credit", (0..200).flat_map(|seq| announce(seq, 9, 1)).collect()),
+        ("an announcement ahead of its turn", announce(1, 9, 1)),
+        ("the last sequence number", announce(u64::MAX, 9, 1)),
+        ("an announcement twice", announce(0, 9, 1).repeat(2)),
+        ("a piece of a message after a gap", data(1, &fits)),
+        ("a piece of a message far away", data(u64::MAX, &fits)),
+        ("a piece longer than its message", data(0, &[0; LEN + 1])),
+        ("lent bytes where nothing can be lent", STREAM_LENT.with(&[0, 8, 1, 8, 1])),
+        ("endless lent bytes", STREAM_LENT.with(&[u64::MAX; 5])),
+        ("an acknowledgement of nothing lent", STREAM_TAKEN.with(&[1])),
+        ("a get for the slot after the last", get(1024)),
+        ("a get for a slot far away", get(u64::MAX)),
+        ("a get for a slot in use", get(5).repeat(100)),
+        ("a resolve for a slot far away", RESOLVE.with(&[u64::MAX, low, high])),
+        ("bytes for a slot that asked for none", GET_DATA.carrying(&[1, 0], &fits)),
+        ("bytes for a slot far away", GET_DATA.carrying(&[u64::MAX, 0], &fits)),
+        ("a piece of a get after a gap", GET_DATA.carrying(&[0, 1], &fits)),
+        ("a piece of a get twice", GET_DATA.carrying(&[0, 0], &fits).repeat(2)),
+        ("a piece of a get far away", GET_DATA.carrying(&[0, u64::MAX], &fits)),
+        ("a piece longer than its get", GET_DATA.carrying(&[0, 0], &[0; LEN + 1])),
+        ("a route in answer to a get", RESOLVED.with(&[0, len, 3, 1, 1, 8, 1])),
+        ("a route for a slot that asked for none", RESOLVED.with(&[1, len, 3, 1, 1, 8, 1])),
+        ("a refusal for a slot that asked for nothing", REFUSED.with(&[1, 1])),
+    ];
+    for (what, bytes) in broken_rules {
+        assert_costs(&victim, what, ErrorKind::Protocol, |peer| _ = peer.lane.send(&bytes));
+        // What did arrive whole would use up the next peer's credit.
+        while victim.worker.tag_recv(9).test().is_some() {}
+        victim.assert_unharmed();
+    }
+    victim.assert_window_untouched();
+}
+
+/// P8.3.
+fn a_frame_on_the_first_socket_costs_its_endpoint(case: &Case) {
+    let victim = Victim::new(case.builder());
+    for bytes in [hello(), EAGER.with(&[TAG]), vec![0xff; 8]] {
+        assert_costs(&victim, "a frame", ErrorKind::Protocol, |peer| _ = peer.first.send(&bytes));
+    }
+    victim.assert_unharmed();
+}
+
+/// P5.1, P3.2.
+fn a_frame_that_is_cut_short_delivers_nothing(case: &Case) {
+    let victim = Victim::new(case.builder());
+    for bytes in [
+        EAGER.carrying(&[TAG], &[0; LEN]),
+        [announce(0, TAG, LEN as u64), DATA.carrying(&[0, 1, 0], &[0; LEN])].concat(),
+        GET_DATA.carrying(&[0, 0], &[0; LEN]),
+    ] {
+        for len in [1, 8, 12, 100, bytes.len() - 1] {
+            assert_costs(&victim, "part of a frame", ErrorKind::PeerLost, |peer| {
+                peer.lane.send(&bytes[..len]);
+                peer.lane.hang_up();
+            });
+        }
+    }
+    assert!(victim.worker.tag_recv(TAG).test().is_none());
+    victim.assert_unharmed();
+}
+
+/// P2.4. An honest peer sends these too, when they cross an abort.
+fn frames_that_may_be_stale_are_ignored(case: &Case) {
+    let victim = Victim::new(case.builder());
+    let mut peer = victim.admit();
+    for n in [0, 1, 1023, 1024, u64::MAX] {
+        let frames = [
+            WITHDRAW.with(&[n]),
+            FETCH.with(&[n, n]),
+            STOP.with(&[n]),
+            DATA.carrying(&[n, n, n], &[0; 100_000]),
+            DONE.with(&[n, 1]),
+            HASTEN.with(&[n]),
+            GET_CANCEL.with(&[n]),
+            CREDIT.with(&[0, n, 0]),
+            EAGER.carrying(&[TAG], b"still here"),
+        ];
+        peer.lane.send(&frames.concat());
+        assert_eq!(&peer.endpoint.tag_recv(TAG).wait().unwrap()[..], b"still here");
+    }
+}
+
+/// P6.3. The checks of the initiator's own library are no defence.
+fn access_outside_a_window_is_refused_and_touches_nothing(case: &Case) {
+    const END: u64 = Victim::WINDOW_LEN as u64;
+    let victim = Victim::new(case.builder());
+    let expose = |access| victim.worker.expose(vec![7; 8], access).unwrap();
+    let (readable, writable) = (expose(ucp::Access::Read), expose(ucp::Access::Write));
+    let mut peer = victim.admit();
+    let mut refusals = |[put, get]: [[u64; 2]; 2], offset: u64, len: u64| {
+        let put = PUT.carrying(&[put[0], put[1], offset, offset.wrapping_add(len), 0], &[0; 8]);
+        peer.lane.send(&[put, FLUSH.with(&[])].concat());
+        let for_put = peer.lane.expect(FLUSHED).words[1];
+        peer.lane.send(&GET.with(&[0, get[0], get[1], offset, len]));
+        [for_put, peer.lane.expect(REFUSED).words[1]]
+    };
+    let right = name(&victim.window.key());
+    for (offset, len) in [(END - 7, 8), (END, 8), (0, END + 1), (u64::MAX - 3, 8), (0, u64::MAX)] {
+        assert_eq!(refusals([right; 2], offset, len), [2; 2], "{len} bytes at {offset}");
+    }
+    assert_eq!(refusals([[right[0], !right[1]]; 2], 0, 8), [1; 2]);
+    assert_eq!(refusals([name(&readable.key()), name(&writable.key())], 0, 8), [3; 2]);
+    assert_eq!(readable.revoke().wait().unwrap()[..], [7; 8]);
+    victim.assert_window_untouched();
+}
+
+/// T3, T6, P8.1.
+fn an_absurd_announcement_fails_only_its_receive(case: &Case) {
+    let limits = [(4 << 30, ErrorKind::TooLarge), (usize::MAX, ErrorKind::OutOfResources)];
+    for (max_message, kind) in limits {
+        let victim =
+            Victim::new(case.builder().max_message(max_message).memory_budget(max_message));
+        for len in [1 << 50, u64::MAX / 2, u64::MAX] {
+            let mut peer = victim.admit();
+            let frames = [announce(0, TAG, len), announce(1, TAG, len), HASTEN.with(&[2])];
+            peer.lane.send(&[&frames.concat()[..], &FLUSH.with(&[])].concat());
+            peer.lane.expect(FLUSHED);
+            let receive = peer.endpoint.tag_recv_into(TAG, vec![0; 8]);
+            let outcome = fails_as(receive.wait(), ErrorKind::Truncated).outcome();
+            assert!(matches!(outcome, Outcome::Consumed(it) if it.len as u64 == len));
+            fails_as(peer.endpoint.tag_recv(TAG).wait(), kind);
+            assert!(!peer.endpoint.is_closed());
+        }
+        victim.assert_unharmed();
+    }
+}
+
+/// Has a new peer misbehave while requests are pending: a receive for `TAG`, a get in slot 0, an
+/// announced send and a flush. They must all fail as `kind`, and give their buffers back.
+fn assert_costs(victim: &Victim, what: &str, kind: ErrorKind, misbehave: impl FnOnce(&mut Faulty)) {
+    // It is shown if the test fails or hangs.
+    eprintln!("{what}");
+    let mut peer = victim.admit();
+    let endpoint = peer.endpoint.clone();
+    let receive = endpoint.tag_recv_into(TAG, vec![0; LEN]);
+    let send = endpoint.tag_send(TAG, vec![0; 100_000]);
+    peer.lane.expect(ANNOUNCE);
+    let get = endpoint.get(&victim.window.key(), 0, vec![0; LEN]);
+    peer.lane.expect(GET);
+    let flush = endpoint.flush();
+    misbehave(&mut peer);
+    let failures = [receive.wait().unwrap_err(), get.wait().unwrap_err(), send.wait().unwrap_err()];
+    for (failure, len) in failures.into_iter().zip([LEN, LEN, 100_000]) {
+        assert_eq!(failure.kind(), kind, "{failure}");
+        mentions(&failure, &[&endpoint.peer_addr().unwrap().to_string()]);
+        assert_eq!(failure.into_buffer().unwrap().len(), len);
+    }
+    fails_as(flush.wait(), kind);
+    assert_eq!(endpoint.closed().wait().kind(), kind);
+    peer.first.expect_end();
+}
+
+const TAG: u64 = 1;
+const LEN: usize = 1000;

@@ -1,0 +1,30 @@
+//! Faulty peers, bad settings and arguments, and running out of memory.
+
+#[macro_use]
+#[path = "../scenarios/harness/mod.rs"]
+#[allow(dead_code, reason = "the scenarios use the rest")]
+mod harness;
+
+mod arguments;
+mod clients;
+mod floods;
+mod frames;
+mod memory;
+mod random;
+mod servers;
+mod settings;
+mod victim;
+mod wire;
+
+fn main() -> std::process::ExitCode {
+    harness::main(&[
+        clients::tests,
+        servers::tests,
+        frames::tests,
+        random::tests,
+        floods::tests,
+        settings::tests,
+        arguments::tests,
+        memory::tests,
+    ])
+}

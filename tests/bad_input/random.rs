@@ -1,0 +1,131 @@
+//! Random frames that look well formed, against random requests.
+
+use fastrand::Rng;
+use ucp::{AbortHandle, Endpoint, ErrorKind, Key, Request, TagPattern, op};
+
+use crate::harness::Test;
+use crate::harness::case::{Case, Transport};
+use crate::victim::Victim;
+use crate::wire::*;
+
+pub fn tests() -> Vec<Test> {
+    vec![case!(random_frames_cost_at_most_their_endpoint).only(Transport::is_tcp)]
+}
+
+/// P8.3, P3.2. The last line of a failure's output gives the seed.
+fn random_frames_cost_at_most_their_endpoint(case: &Case) {
+    let victim = Victim::new(case.builder().memory_budget(1 << 20));
+    let (seeds, mut frames) = (1000, 0);
+    for seed in 0..seeds {
+        eprint!("\rseed {seed} ");
+        frames += session(&victim, &mut Rng::with_seed(seed));
+        while victim.worker.tag_recv(TagPattern::ANY).test().is_some() {}
+    }
+    victim.assert_unharmed();
+    assert!(frames > 10 * seeds, "the sessions were too short to show much: {frames} frames");
+}
+
+/// Returns how many frames the endpoint survived.
+fn session(victim: &Victim, rng: &mut Rng) -> u64 {
+    let (mut peer, key) = (victim.admit(), victim.window.key());
+    let (mut requests, mut frames) = (Vec::new(), Frames { key, announced: 0 });
+    let mut survived = 0;
+    while survived < 60 {
+        requests.push(post(&peer.endpoint, &key, rng));
+        match rng.u8(..8) {
+            0 => drop(requests.swap_remove(rng.usize(..requests.len()))),
+            1 => requests[rng.usize(..requests.len())].0.abort(),
+            _ => {}
+        }
+        // Keeping in step lets a seed repeat its session.
+        peer.lane.send(&[frames.next(rng), FLUSH.with(&[])].concat());
+        if peer.lane.next_of(FLUSHED).is_none() {
+            break;
+        }
+        survived += 1;
+    }
+    peer.lane.hang_up();
+    let reason = peer.endpoint.closed().wait();
+    let kinds = [ErrorKind::Protocol, ErrorKind::PeerLost, ErrorKind::Closed];
+    assert!(kinds.contains(&reason.kind()), "{reason:?}");
+    requests.into_iter().for_each(|(_, finish)| finish());
+    survived
+}
+
+/// A request, and a wait for it that checks that its buffer comes back.
+type Posted = (AbortHandle, Box<dyn FnOnce()>);
+
+fn post(endpoint: &Endpoint, key: &Key, rng: &mut Rng) -> Posted {
+    fn posted<O: op::Operation + 'static>(
+        request: Request<O>,
+        check: impl FnOnce(O::Output<ucp::Shared>) + 'static,
+    ) -> Posted {
+        (request.abort_handle(), Box::new(|| check(request.wait())))
+    }
+    let (len, tag) = (length(rng), rng.u64(..3));
+    let buffer = vec![0; len];
+    let back = move |result: Result<Vec<u8>, ucp::Failure<Vec<u8>>>| {
+        assert_eq!(result.unwrap_or_else(|failure| failure.into_buffer().unwrap()).len(), len);
+    };
+    match rng.u8(..100) {
+        0 => posted(endpoint.close(), drop),
+        1 => posted(endpoint.stream_shutdown(), drop),
+        2..10 => posted(endpoint.flush(), drop),
+        10..25 => posted(endpoint.tag_send(tag, buffer), back),
+        25..40 => {
+            posted(endpoint.tag_recv_into(tag, buffer), move |it| back(it.map(|it| it.buffer)))
+        }
+        40..50 => posted(endpoint.tag_recv(tag), drop),
+        50..58 => posted(endpoint.stream_send(buffer), back),
+        58..66 => posted(endpoint.stream_recv_exact(buffer), move |it| back(it.map(|it| it.0))),
+        66..75 => posted(endpoint.put(key, 0, buffer), back),
+        _ => posted(endpoint.get(key, 0, buffer), back),
+    }
+}
+
+struct Frames {
+    key: Key,
+    announced: u64,
+}
+
+impl Frames {
+    fn next(&mut self, rng: &mut Rng) -> Vec<u8> {
+        // Those that usually end the endpoint are rare, so that sessions get somewhere.
+        let rare =
+            [CLOSE, FLUSHED, STREAM_LENT, STREAM_TAKEN, STREAM_END, GET_DATA, RESOLVED, REFUSED];
+        let kind = loop {
+            let kind = *rng.choice(KINDS).unwrap();
+            if !kind.is_handshake() && (!rare.contains(&kind) || rng.u8(..6) == 0) {
+                break kind;
+            }
+        };
+        let ([low, high], len) = (name(&self.key), length(rng) as u64);
+        let (small, flag, seq) = (rng.u64(..3), rng.u64(..2), rng.u64(..=self.announced));
+        let mut words = match kind {
+            ANNOUNCE => vec![self.announced, small, len, u64::from(rng.u8(..8) == 0), 8, 1],
+            CREDIT => vec![small, len, flag],
+            WITHDRAW => vec![seq],
+            HASTEN => vec![seq + 1],
+            DATA => vec![seq, 1 + flag, 0],
+            DONE => vec![small, flag],
+            STREAM_END => vec![flag],
+            PUT => vec![low, high, small, small + len, small],
+            GET => vec![rng.u64(..1024), low, high, small, len],
+            RESOLVE => vec![rng.u64(..1024), low, high],
+            GET_DATA => vec![small, 0],
+            _ => (0..kind.words).map(|_| rng.u64(..3)).collect(),
+        };
+        self.announced += u64::from(kind == ANNOUNCE);
+        if !words.is_empty() && rng.u8(..8) == 0 {
+            let extremes = [0, 1, 1023, 1024, 1 << 32, u64::MAX / 2, u64::MAX - 7, u64::MAX];
+            words[rng.usize(..kind.words)] = rng.choice(extremes).unwrap();
+        }
+        let payload = if kind.has_payload { len as usize } else { 0 };
+        kind.carrying(&words, &vec![7; if kind == EAGER { payload.min(1000) } else { payload }])
+    }
+}
+
+/// There are few, so that frames often fit requests.
+fn length(rng: &mut Rng) -> usize {
+    rng.choice([0, 8, 8, 8, 1000, 1000, 70_000]).unwrap()
+}
