@@ -78,7 +78,7 @@ fn a_frame_that_breaks_a_rule_costs_its_endpoint(case: &Case) {
         ("a piece longer than its message", data(0, &[0; LEN + 1])),
         ("lent bytes where nothing can be lent", STREAM_LENT.with(&[0, 8, 1, 8, 1])),
         ("endless lent bytes", STREAM_LENT.with(&[u64::MAX; 5])),
-        ("an acknowledgement of nothing lent", STREAM_TAKEN.with(&[1])),
+        ("an acknowledgement of nothing lent", STREAM_TAKEN.with(&[1, 0])),
         ("a get for the slot after the last", get(1024)),
         ("a get for a slot far away", get(u64::MAX)),
         ("a get for a slot in use", get(5).repeat(100)),

@@ -17,7 +17,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         each_worker!(everything_works_with_calls_denied).each_memory().only(Transport::uses_epoll),
         case!(asking_for_io_uring_where_it_is_denied_is_an_error).once(),
-        case!(a_peer_that_drops_privileges_after_connecting_loses_no_data).only(Transport::is_shm),
+        case!(a_process_that_locks_down_after_connecting_loses_no_data).only(Transport::is_shm),
         case!(a_peer_of_another_user_falls_back_to_tcp).once(),
     ]
 }
@@ -73,7 +73,7 @@ fn asking_for_io_uring_where_it_is_denied_is_an_error(_: &Case) {
 }
 
 /// P9.1, P5.1, S1. Reading the peer's ordinary memory worked at the handshake, and stops working.
-fn a_peer_that_drops_privileges_after_connecting_loses_no_data(case: &Case) {
+fn a_process_that_locks_down_after_connecting_loses_no_data(case: &Case) {
     seccomp::deny(&[]);
     let worker = case.worker::<Local>();
     let (child, endpoint) = connect_child(case, &worker, |case| {

@@ -19,8 +19,7 @@ pub fn tests() -> Vec<Test> {
         each_worker!(connecting_fails_cleanly_at_each_step),
         each_worker!(accepting_fails_and_then_resumes),
         each_worker!(a_client_learns_that_the_listening_side_ran_out).only(Transport::is_shm),
-        each_worker!(a_peers_arena_that_cannot_be_received_gives_no_wrong_bytes)
-            .only(Transport::is_shm),
+        each_worker!(a_peers_arena_that_cannot_be_received_costs_no_data).only(Transport::is_shm),
         each_worker!(a_library_sized_receive_with_no_arena_loses_no_message),
     ]
 }
@@ -90,8 +89,8 @@ fn a_client_learns_that_the_listening_side_ran_out<M: Build>(case: &Case) {
     assert!(matches!((1..20).find(|spare| works_with(*spare)), Some(2..)));
 }
 
-/// P5.1, R1, P3.1. Messages and RMA go in frames instead. A stream may fail, and then says why.
-fn a_peers_arena_that_cannot_be_received_gives_no_wrong_bytes<M: Build>(case: &Case) {
+/// P5.1, S1, R1. Everything goes in frames instead.
+fn a_peers_arena_that_cannot_be_received_costs_no_data<M: Build>(case: &Case) {
     let worker = case.worker::<M>();
     let (child, endpoint) = connect_child(case, &worker, |case| {
         let worker = case.worker::<Shared>();
@@ -111,10 +110,7 @@ fn a_peers_arena_that_cannot_be_received_gives_no_wrong_bytes<M: Build>(case: &C
     endpoint.put(&key, 0, pattern::bytes(MIB, 3)).wait().unwrap();
     endpoint.flush().wait().unwrap();
     pattern::check(endpoint.tag_recv_into(1, vec![0; MIB]).wait().unwrap().bytes(), 3, 0);
-    match endpoint.stream_recv_exact(vec![0; MIB]).wait() {
-        Ok((bytes, _)) => pattern::check(&bytes, 4, 0),
-        Err(failure) => assert_out_of_descriptors(failure.error(), "stream receive"),
-    }
+    pattern::check(&endpoint.stream_recv_exact(vec![0; MIB]).wait().unwrap().0, 4, 0);
     endpoint.force_close();
     drop(hoard);
     child.finish();

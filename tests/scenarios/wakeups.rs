@@ -189,8 +189,7 @@ impl<M: Mode> Talker<M> {
         self.ping_pong(0, 3000 / share).await;
         let endpoint = &self.endpoint;
         // The sends outrun the lane and their credit, and the echo outruns the reading.
-        let sends: Vec<_> =
-            (0..2000 / share).map(|_| endpoint.tag_send(0, vec![7; 4000])).collect();
+        let sends: Vec<_> = (0..2000 / share).map(|_| endpoint.tag_send(0, &[7; 4000])).collect();
         let stream = endpoint.stream_send(pattern::bytes(20 * MIB / share, 2));
         let count = sends.len();
         for send in sends {
