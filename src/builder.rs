@@ -164,7 +164,7 @@ impl Builder {
         let thread = self.thread && self.network.as_ref().is_none_or(|it| it.now().is_none());
         let started = self.start(thread).and_then(|mut owner| {
             if thread {
-                owner.spawn_thread().map_err(|it| Error::system(ErrorKind::OutOfResources, &it))?;
+                owner.spawn_thread().map_err(|error| Error::no_thread(&error))?;
             }
             Ok(owner)
         });

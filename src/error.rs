@@ -147,6 +147,11 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn no_thread(error: &io::Error) -> Self {
+        Self::system(ErrorKind::OutOfResources, error).because("a thread could not be started")
+    }
+
+    #[cold]
     pub(crate) fn forked() -> Self {
         Self::new(ErrorKind::Forked, "this handle belongs to the parent of a forked process")
     }

@@ -3,12 +3,13 @@
 
 use std::marker::PhantomData;
 
-use self::sealed::Conclude;
+use self::sealed::{Conclude, Taker};
 use crate::engine::Handle;
-use crate::protocol::{Ending, Value};
+use crate::memory::Held;
+use crate::protocol::{Ending, Id, Protocol, Value};
 use crate::{
-    ConnectionRequest, Destination, Endpoint, Error, Failure, Message, Mode, Received, Reclaim,
-    Source,
+    ConnectionRequest, Destination, Endpoint, Envelope, Error, Failure, Message, Mode, Received,
+    Reclaim, Source,
 };
 
 /// A kind of request.
@@ -30,16 +31,22 @@ pub trait Yields {
 }
 
 pub(crate) mod sealed {
-    use super::{Ending, Handle, Mode, Yields};
+    use super::{Ending, Handle, Id, Mode, Protocol, Yields};
+
+    /// An ended request, under its worker's lock.
+    pub struct Taker<'a>(pub(crate) &'a mut Protocol, pub(crate) Id);
 
     pub trait Conclude: Yields {
         /// `worker` is needed only for an ending that holds an endpoint.
         fn conclude<M: Mode>(ending: Ending, worker: Option<&Handle<M>>) -> Self::Output<M>;
+
+        /// Takes an ended request's result if it is of the common sort, without an `Ending`.
+        fn take<M: Mode>(taker: Taker<'_>) -> Option<Self::Output<M>>;
     }
 }
 
 macro_rules! operations {
-    ($($(#[$doc:meta])* $name:ident$(<$b:ident: $bound:ident>)? -> $output:ty = |$ending:pat_param, $worker:pat_param| $body:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident$(<$b:ident: $bound:ident>)? -> $output:ty = |$ending:pat_param, $worker:pat_param| $body:expr $(, or |$protocol:ident, $id:ident| $take:expr)?;)*) => {$(
         $(#[$doc])*
         #[derive(Debug)]
         pub struct $name$(<$b>)?(PhantomData<fn($($b)?)>);
@@ -55,13 +62,22 @@ macro_rules! operations {
             fn conclude<M: Mode>($ending: Ending, $worker: Option<&Handle<M>>) -> Self::Output<M> {
                 $body
             }
+
+            #[inline(always)]
+            fn take<M: Mode>(_taker: Taker<'_>) -> Option<Self::Output<M>> {
+                None$(.or_else(|| {
+                    let Taker($protocol, $id) = _taker;
+                    $take
+                }))?
+            }
         }
     )*};
 }
 
 operations! {
     /// A send, a put, a get or a revoke: `Result<B, Failure<B>>`.
-    Transfer<B: Source> -> Result<B, Failure<B>> = |ending, _| buffer(ending);
+    Transfer<B: Source> -> Result<B, Failure<B>> = |ending, _| buffer(ending),
+        or |protocol, id| protocol.take_buffer(id).map(|data| Ok(typed(data)));
 
     /// A library-sized tagged receive: `Result<Message, Error>`.
     Receive -> Result<Message, Error> = |ending, _| match ending.value {
@@ -72,16 +88,16 @@ operations! {
     /// A tagged receive into a buffer: `Result<Received<D>, Failure<D>>`.
     ReceiveInto<D: Destination> -> Result<Received<D>, Failure<D>> = |mut ending, _| {
         match ending.land().filter(|_| ending.error.is_none()) {
-            Some(it) => buffer(ending).map(|buffer| Received { buffer, len: it.len, tag: it.tag, sender: it.sender }),
+            Some(envelope) => Ok(received(ending.data, envelope)),
             None => Err(failure(ending)),
         }
-    };
+    }, or |protocol, id| protocol.take_landed(id).map(|(data, envelope)| Ok(received(data, envelope)));
 
     /// A stream receive: the buffer and the number of bytes, as `Result<(D, usize), Failure<D>>`.
     Read<D: Destination> -> Result<(D, usize), Failure<D>> = |ending, _| {
         let len = if let Value::Count(len) = ending.value { len } else { 0 };
         buffer(ending).map(|buffer| (buffer, len))
-    };
+    }, or |protocol, id| protocol.take_read(id).map(|(data, len)| Ok((typed(data), len)));
 
     /// A flush, a close, a shutdown or a wait for readiness: `Result<(), Error>`.
     Done -> Result<(), Error> = |ending, _| ending.error.map_or(Ok(()), Err);
@@ -108,7 +124,17 @@ fn buffer<B: Source>(ending: Ending) -> Result<B, Failure<B>> {
     if ending.error.is_some() {
         return Err(failure(ending));
     }
-    Ok(B::from_held(ending.data).expect("a request gives back the type that it was given"))
+    Ok(typed(ending.data))
+}
+
+#[inline(always)]
+fn received<D: Source>(data: Held, Envelope { tag, len, sender }: Envelope) -> Received<D> {
+    Received { buffer: typed(data), len, tag, sender }
+}
+
+#[inline(always)]
+fn typed<B: Source>(data: Held) -> B {
+    B::from_held(data).expect("a request gives back the type that it was given")
 }
 
 #[cold]

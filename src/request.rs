@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use crate::engine::{Engine, Handle};
 use crate::memory::Held;
+use crate::op::sealed::Taker;
 use crate::op::{self, Operation, Yields};
-use crate::protocol::{Ending, Id};
+use crate::protocol::{Ending, Id, Protocol};
 use crate::{Endpoint, Error, ErrorKind, Mode, Shared};
 
 /// An operation that has started, and holds its buffer until it ends.
@@ -21,48 +22,42 @@ use crate::{Endpoint, Error, ErrorKind, Mode, Shared};
 /// aborted. To let one finish instead, [`detach`](Self::detach) it.
 #[must_use = "dropping a request cancels it; await it, wait for it or detach it"]
 pub struct Request<O: Yields, M: Mode = Shared> {
-    state: State<O, M>,
+    /// Its place in its worker, until the result is taken.
+    slot: Option<Slot<M>>,
+    /// The result of a request that ended when it was posted, and so has no slot.
+    ready: Option<O::Output<M>>,
 }
 
-enum State<O: Yields, M: Mode> {
-    /// It ended when it was posted, and so has no slot.
-    Ready(O::Output<M>),
-    Pending(Slot<M>),
-    Taken,
-}
-
-/// A request's place in its worker.
 struct Slot<M: Mode> {
     worker: Handle<M>,
     id: Id,
     polled: bool,
-    /// The worker has let go of it, or will by itself.
-    released: bool,
-}
-
-impl<M: Mode> Drop for Slot<M> {
-    #[inline]
-    fn drop(&mut self) {
-        if !self.released {
-            self.discard();
-        }
-    }
 }
 
 impl<M: Mode> Slot<M> {
+    /// Parts with a request that will not be taken.
     #[inline(never)]
-    fn discard(&self) {
+    fn leave(&self, how: fn(&mut Protocol, Id)) {
         self.worker.enter(|engine| {
             engine.stop_driving(self.id);
-            engine.protocol.discard(self.id);
+            how(&mut engine.protocol, self.id);
         });
     }
 
-    /// No ending means a forked child.
-    #[inline(always)]
-    fn conclude<O: Operation>(&mut self, ending: Option<Ending>) -> O::Output<M> {
-        self.released = true;
+    /// Takes any result. There is none in a forked child.
+    #[inline(never)]
+    fn conclude<O: Operation>(self) -> O::Output<M> {
+        let ending = self.worker.enter(|engine| engine.protocol.take(self.id));
         O::conclude::<M>(ending.unwrap_or_else(|| forked(Held::Nothing)), Some(&self.worker))
+    }
+}
+
+impl<O: Yields, M: Mode> Drop for Request<O, M> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(slot) = &self.slot {
+            slot.leave(Protocol::discard);
+        }
     }
 }
 
@@ -74,14 +69,19 @@ impl<O: Operation, M: Mode> Request<O, M> {
         mut data: Held,
         post: impl FnOnce(&mut Engine, &mut Held) -> Option<Id>,
     ) -> Self {
-        let state = match worker.enter(|engine| post(engine, &mut data)) {
+        let ending = match worker.enter(|engine| post(engine, &mut data)) {
             Some(Some(id)) => {
-                State::Pending(Slot { worker: worker.clone(), id, polled: false, released: false })
+                // It holds nothing now, and needs no drop.
+                std::mem::forget(data);
+                return Self {
+                    slot: Some(Slot { worker: worker.clone(), id, polled: false }),
+                    ready: None,
+                };
             }
-            Some(None) => State::Ready(O::conclude::<M>(Ending::new(data, None), None)),
-            None => State::Ready(O::conclude::<M>(forked(data), None)),
+            Some(None) => O::conclude::<M>(Ending::new(data, None), None),
+            None => O::conclude::<M>(forked(data), None),
         };
-        Self { state }
+        Self { slot: None, ready: Some(ending) }
     }
 
     /// Posts an operation that has no buffer.
@@ -91,26 +91,24 @@ impl<O: Operation, M: Mode> Request<O, M> {
 
     /// Blocks until the request ends, driving progress meanwhile.
     #[inline]
-    pub fn wait(self) -> O::Output<M> {
-        match self.state {
-            State::Ready(output) => output,
-            State::Pending(mut slot) => {
-                let ending = slot.worker.wait(slot.id);
-                slot.conclude::<O>(ending)
-            }
-            State::Taken => taken::<O, M>(),
+    pub fn wait(mut self) -> O::Output<M> {
+        if let Some(output) = self.test() {
+            return output;
         }
+        if let Some(slot) = &self.slot {
+            slot.worker.wait(slot.id);
+        }
+        self.take_ended()
     }
 
     /// The result if the request has ended, after one turn of progress if it had not. It never
     /// blocks. The result is returned once, and after that there is None.
-    #[inline]
+    #[inline(always)]
     pub fn test(&mut self) -> Option<O::Output<M>> {
-        let State::Pending(slot) = &mut self.state else { return self.take_ready() };
-        let ending = slot.worker.test(slot.id).map_or(Some(None), |ending| ending.map(Some))?;
-        let output = slot.conclude::<O>(ending);
-        self.state = State::Taken;
-        Some(output)
+        if self.slot.is_none() {
+            return self.ready.take();
+        }
+        self.take_if(|engine, id| engine.check(id, M::LOCAL))
     }
 
     /// Whether the request has ended. It drives no progress.
@@ -127,7 +125,7 @@ impl<O: Operation, M: Mode> Request<O, M> {
 
     /// A way to abort the request from elsewhere while it is being awaited.
     pub fn abort_handle(&self) -> AbortHandle<M> {
-        AbortHandle(self.slot().map(|slot| (slot.worker.clone(), slot.id)))
+        AbortHandle(self.slot.as_ref().map(|slot| (slot.worker.clone(), slot.id)))
     }
 
     /// Aborts the request with [`ErrorKind::TimedOut`] if it has not ended `after` this long.
@@ -143,13 +141,9 @@ impl<O: Operation, M: Mode> Request<O, M> {
 
     /// Lets the request finish unobserved, and then drops its buffer. If a send, a put or a get
     /// fails, the endpoint's next flush or close reports that.
-    pub fn detach(self) {
-        if let State::Pending(mut slot) = self.state {
-            slot.released = true;
-            slot.worker.enter(|engine| {
-                engine.stop_driving(slot.id);
-                engine.protocol.detach(slot.id);
-            });
+    pub fn detach(mut self) {
+        if let Some(slot) = self.slot.take() {
+            slot.leave(Protocol::detach);
         }
     }
 
@@ -162,22 +156,33 @@ impl<O: Operation, M: Mode> Request<O, M> {
         self
     }
 
+    /// Takes the result from the slot, if `has_ended` finds it there.
     #[inline]
-    fn take_ready(&mut self) -> Option<O::Output<M>> {
-        match std::mem::replace(&mut self.state, State::Taken) {
-            State::Ready(output) => Some(output),
-            _ => None,
+    fn take_if(&mut self, has_ended: impl FnOnce(&mut Engine, Id) -> bool) -> Option<O::Output<M>> {
+        let Slot { worker, id, .. } = self.slot.as_ref()?;
+        let mut output = None;
+        let ended = worker.drive(|engine| {
+            let ended = has_ended(engine, *id);
+            if ended {
+                engine.stop_driving(*id);
+                output = O::take(Taker(&mut engine.protocol, *id));
+            }
+            ended
+        });
+        if ended == Some(false) {
+            return None;
         }
+        let slot = self.slot.take()?;
+        output.or_else(|| Some(slot.conclude::<O>()))
     }
 
-    #[inline]
-    fn slot(&self) -> Option<&Slot<M>> {
-        if let State::Pending(slot) = &self.state { Some(slot) } else { None }
+    fn take_ended(&mut self) -> O::Output<M> {
+        self.take_if(|_, _| true).unwrap_or_else(taken::<O, M>)
     }
 
     #[inline]
     fn with_slot<R>(&self, work: impl FnOnce(&mut Engine, Id) -> R) -> Option<R> {
-        let slot = self.slot()?;
+        let slot = self.slot.as_ref()?;
         slot.worker.enter(|engine| work(engine, slot.id))
     }
 }
@@ -189,7 +194,7 @@ impl<M: Mode> Request<op::Connect, M> {
         let peer = self.with_slot(|engine, id| {
             engine.protocol.peer_of(id).filter(|peer| engine.protocol.hold(*peer))
         });
-        Some(Endpoint::with_hold(self.slot()?.worker.clone(), peer??))
+        Some(Endpoint::with_hold(self.slot.as_ref()?.worker.clone(), peer??))
     }
 }
 
@@ -199,18 +204,19 @@ impl<O: Operation, M: Mode> Future for Request<O, M> {
     type Output = O::Output<M>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let State::Pending(slot) = &mut self.state else {
-            return Poll::Ready(self.take_ready().unwrap_or_else(taken::<O, M>));
-        };
-        let first = !std::mem::replace(&mut slot.polled, true);
-        let ending = match slot.worker.poll(slot.id, first, cx.waker()) {
-            Some(Poll::Pending) => return Poll::Pending,
-            Some(Poll::Ready(ending)) => Some(ending),
-            None => None,
-        };
-        let output = slot.conclude::<O>(ending);
-        self.state = State::Taken;
-        Poll::Ready(output)
+        let ready = self.ready.take();
+        if let Some(output) =
+            ready.or_else(|| self.take_if(|engine, id| engine.protocol.has_ended(id)))
+        {
+            return Poll::Ready(output);
+        }
+        if let Some(slot) = &mut self.slot {
+            let first = !std::mem::replace(&mut slot.polled, true);
+            if slot.worker.poll(slot.id, first, cx.waker()) == Some(false) {
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(self.take_ended())
     }
 }
 

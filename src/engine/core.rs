@@ -46,7 +46,7 @@ impl<M: Parts> Core<M> {
 
     /// The same, for a caller that will be back at once.
     #[inline(always)]
-    pub(super) fn drive<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> Option<R> {
+    pub(crate) fn drive<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> Option<R> {
         self.enter_then(work, M::make_way)
     }
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::protocol::{Id, Protocol};
-use crate::{Address, Error, ErrorKind, Result};
+use crate::{Address, Error, Result};
 
 /// Who sleeps on a worker. Each has a bell and a descriptor of its own, so that neither can silence
 /// what was rung for the other.
@@ -57,7 +57,7 @@ impl Mailbox {
             }
         };
         let spawned = std::thread::Builder::new().name("ucp-resolve".into()).spawn(resolve);
-        spawned.map(drop).map_err(|error| Error::system(ErrorKind::OutOfResources, &error))
+        spawned.map(drop).map_err(|error| Error::no_thread(&error))
     }
 
     pub(super) fn has_mail(&self) -> bool {

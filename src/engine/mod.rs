@@ -62,7 +62,7 @@ impl Engine {
     ///
     /// What needs a system call is looked at once per tick of the coarse clock (1 to 10 ms), so
     /// that a worker whose peers are all local makes none in between.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn progress(&mut self, home: bool) -> bool {
         let tick = tick();
         let mut busy = false;

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::core::Core;
 use super::mode::Parts;
 use super::{Engine, Sleeper};
-use crate::protocol::{Ending, Id};
+use crate::protocol::Id;
 
 pub(super) struct Waiters {
     /// How long to keep looking after the last sign of life.
@@ -121,8 +121,8 @@ impl Engine {
     }
 
     /// Whether the request has ended, after one turn if it had not.
-    #[inline]
-    fn check(&mut self, id: Id, home: bool) -> bool {
+    #[inline(always)]
+    pub(crate) fn check(&mut self, id: Id, home: bool) -> bool {
         self.protocol.has_ended(id) || (self.user_turn(home) && self.protocol.has_ended(id))
     }
 
@@ -187,18 +187,17 @@ impl Engine {
     /// A request will not be polled again, so another task must drive if it did.
     #[inline]
     pub(crate) fn stop_driving(&mut self, id: Id) {
-        if self.waiters.driver == Some(id) {
-            self.waiters.driver = None;
-            while let Some(next) = self.waiters.passengers.pop_back()
-                && !self.protocol.wake_early(next)
-            {}
+        if self.waiters.driver.is_some_and(|driver| driver.index == id.index) {
+            self.change_driver();
         }
     }
 
-    #[inline]
-    fn take(&mut self, id: Id) -> Ending {
-        self.stop_driving(id);
-        self.protocol.take(id)
+    #[inline(never)]
+    fn change_driver(&mut self) {
+        self.waiters.driver = None;
+        while let Some(next) = self.waiters.passengers.pop_back()
+            && !self.protocol.wake_early(next)
+        {}
     }
 }
 
@@ -226,33 +225,23 @@ impl<M: Parts> Core<M> {
         })
     }
 
-    #[inline]
-    pub(crate) fn test(&self, id: Id) -> Option<Option<Ending>> {
-        self.drive(|engine| engine.check(id, M::LOCAL).then(|| engine.take(id)))
-    }
-
-    #[inline]
-    pub(crate) fn wait(&self, id: Id) -> Option<Ending> {
+    /// Blocks until the request has ended.
+    pub(crate) fn wait(&self, id: Id) -> Option<()> {
         let (mut spin, mut slept) = (Spin::default(), false);
         loop {
-            let step = self.drive(|engine| match engine.block(id, &mut spin, M::LOCAL) {
-                Blocked::Ended => Ok(engine.take(id)),
-                blocked => Err(blocked),
-            });
-            match step? {
-                Ok(ending) => {
-                    if slept {
-                        self.pass_on_sleeping();
-                    }
-                    return Some(ending);
-                }
-                Err(Blocked::Again | Blocked::Ended) => spin.relax(),
-                Err(blocked) => {
+            match self.drive(|engine| engine.block(id, &mut spin, M::LOCAL))? {
+                Blocked::Ended => break,
+                Blocked::Again => spin.relax(),
+                blocked => {
                     self.doze(id, &blocked);
                     (spin, slept) = (Spin::spent(), true);
                 }
             }
         }
+        if slept {
+            self.pass_on_sleeping();
+        }
+        Some(())
     }
 
     #[cold]
@@ -284,25 +273,19 @@ impl<M: Parts> Core<M> {
         });
     }
 
-    /// `first` says that this request has not been polled before.
-    pub(crate) fn poll(&self, id: Id, first: bool, waker: &Waker) -> Option<Poll<Ending>> {
-        loop {
-            let step = self.drive(|engine| match engine.poll_request(id, first, M::LOCAL) {
-                Polled::Ended => Ok(engine.take(id)),
-                polled => Err(polled),
-            });
-            match step? {
-                Ok(ending) => return Some(Poll::Ready(ending)),
-                Err(Polled::Driving | Polled::Ended) => waker.wake_by_ref(),
-                Err(Polled::Riding) => {
-                    // Cloning a waker is user code, so it is done outside the lock.
-                    let waker = waker.clone();
-                    if !self.enter(|engine| engine.ride(id, waker))? {
-                        continue;
-                    }
-                }
+    /// Whether the request has ended. `first` says that it has not been polled before.
+    pub(crate) fn poll(&self, id: Id, first: bool, waker: &Waker) -> Option<bool> {
+        match self.drive(|engine| engine.poll_request(id, first, M::LOCAL))? {
+            Polled::Ended => Some(true),
+            Polled::Driving => {
+                waker.wake_by_ref();
+                Some(false)
             }
-            return Some(Poll::Pending);
+            Polled::Riding => {
+                // Cloning a waker is user code, so it is done outside the lock.
+                let waker = waker.clone();
+                self.enter(|engine| !engine.ride(id, waker))
+            }
         }
     }
 }

@@ -39,7 +39,7 @@ impl Protocol {
     /// The user dropped the request.
     pub fn discard(&mut self, id: Id) {
         let slot = &self.requests[id];
-        let pending = slot.end.is_none();
+        let pending = !slot.ended;
         let goes_on = match (&slot.op, slot.verb) {
             (Op::StreamSend(send), _) => pending && send.has_begun(),
             // The next flush must report the fault that this one did not.

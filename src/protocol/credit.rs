@@ -185,7 +185,9 @@ impl Protocol {
         self.budget.starved.remove(&peer);
         for class in Class::ALL {
             self.budget.pools[class.pool()].limit -= class.floor();
-            let granted = std::mem::take(&mut self.peers[peer].credits[class].granted);
+            let credit = &mut self.peers[peer].credits[class];
+            let granted = std::mem::take(&mut credit.granted);
+            credit.owed = 0;
             self.budget.refund(class, granted);
         }
     }
@@ -199,7 +201,9 @@ impl Protocol {
     /// Checks that the peer had credit for what it sent.
     #[inline]
     pub(super) fn check_credit(&self, peer: Id, class: Class, cost: usize) -> Result<(), Error> {
-        let allowed = cost <= self.peers[peer].credits[class].granted;
+        // Only what it has been told counts, or one that never reads could cause endless replies.
+        let credit = &self.peers[peer].credits[class];
+        let allowed = cost <= credit.granted - credit.owed;
         if allowed { Ok(()) } else { Err(Error::protocol("more than it had credit for")) }
     }
 

@@ -18,6 +18,7 @@ mod request;
 mod revoke;
 mod rma;
 mod service;
+mod slots;
 mod stream;
 mod table;
 mod tagged;
@@ -38,7 +39,7 @@ pub(crate) use table::Id;
 use self::connect::Listeners;
 use self::credit::Budget;
 use self::peer::Peer;
-use self::request::Slot;
+use self::slots::Slots;
 use self::table::Table;
 use self::tagged::Matching;
 use self::timers::Timer;
@@ -60,7 +61,7 @@ pub(crate) struct Protocol {
     random: fn() -> io::Result<u128>,
     context: Context,
     limits: Limits,
-    requests: Table<Slot>,
+    requests: Slots,
     peers: Table<Box<Peer>>,
     listeners: Listeners,
     matching: Matching,
@@ -111,7 +112,7 @@ impl Protocol {
             id,
             context,
             limits,
-            requests: Table::default(),
+            requests: Slots::new(),
             // So that one worker's endpoint id means nothing to another.
             peers: Table::starting_at(id as u64 >> 1),
             listeners: Listeners::default(),

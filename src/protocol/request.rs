@@ -2,33 +2,15 @@
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
 
 use futures_channel::oneshot;
 use ucp_transport::Span;
 
 use super::revoke::Revoking;
 use super::timers::Timer;
-use super::{Id, Protocol, Table, rma, stream, tagged};
+use super::{Id, Protocol, rma, stream, tagged};
 use crate::memory::{Held, Payload, Region};
 use crate::{Envelope, Error, ErrorKind};
-
-pub(super) struct Slot {
-    pub op: Op,
-    pub verb: Verb,
-    pub peer: Option<Id>,
-    /// The request's count on its memory.
-    pub data: Held,
-    pub end: Option<Result<(), Error>>,
-    /// Whether the user still has the request.
-    pub observed: bool,
-    pub waker: Option<Waker>,
-    pub deadline: Option<Instant>,
-    /// Which flush an outbound operation comes before.
-    pub epoch: u64,
-    /// Where it is in its peer's `pending`.
-    position: usize,
-}
 
 /// What a request is doing.
 pub(super) enum Op {
@@ -165,38 +147,22 @@ impl Deferred {
     }
 }
 
-impl Table<Slot> {
-    /// The request, unless it has ended.
-    #[inline]
-    pub fn pending(&mut self, id: Id) -> Option<&mut Slot> {
-        self.get_mut(id).filter(|slot| slot.end.is_none())
-    }
-
-    #[inline]
-    pub fn is_pending(&self, id: Id) -> bool {
-        self.get(id).is_some_and(|slot| slot.end.is_none())
-    }
-}
-
 impl Protocol {
     #[inline(always)]
     pub(super) fn start(&mut self, verb: Verb, peer: Option<Id>, data: Held, op: Op) -> Id {
-        let (mut epoch, mut position) = (0, 0);
-        let mut state = peer.map(|peer| &mut self.peers[peer]);
-        if let Some(state) = &mut state {
-            position = state.pending.len();
-            state.holds += usize::from(verb != Verb::Closed);
+        let (id, slot) = self.requests.occupy();
+        if let Some(peer) = peer {
+            let peer = &mut *self.peers[peer];
+            slot.position = peer.pending.len();
+            peer.pending.push(id);
+            peer.holds += usize::from(verb != Verb::Closed);
             if verb.is_outbound() {
-                epoch = state.epochs.begin(data.len());
+                slot.epoch = peer.epochs.begin(data.len());
             }
         }
-        let (end, waker, deadline) = (None, None, None);
-        let slot =
-            Slot { op, verb, peer, data, end, observed: true, waker, deadline, epoch, position };
-        let id = self.requests.insert(slot);
-        if let Some(state) = state {
-            state.pending.push(id);
-        }
+        (slot.verb, slot.peer, slot.op) = (verb, peer, op);
+        // What it replaces is nothing, and needs no drop.
+        std::mem::forget(std::mem::replace(&mut slot.data, data));
         id
     }
 
@@ -213,11 +179,6 @@ impl Protocol {
         let id = self.start(verb, peer, Held::Nothing, Op::Waiting);
         self.finish(id);
         id
-    }
-
-    #[inline(always)]
-    pub(super) fn finish(&mut self, id: Id) {
-        self.end(id, Ok(()));
     }
 
     /// Ends an outbound request whose last frame the lane has taken, once that frame is on its way.
@@ -241,76 +202,105 @@ impl Protocol {
         if slot.verb != Verb::Closed && error.operation().is_none() {
             error = error.during(slot.verb.name());
         }
-        self.end(id, Err(error));
+        self.requests[id].error = Some(error);
+        self.finish(id);
     }
 
+    /// Ends a request: with success, unless `fail` has given it an error.
     #[inline]
-    fn end(&mut self, id: Id, result: Result<(), Error>) {
+    pub(super) fn finish(&mut self, id: Id) {
         let slot = &mut self.requests[id];
-        debug_assert!(slot.end.is_none(), "a request ends exactly once");
-        self.stirred = true;
-        if let Some(waker) = slot.waker.take() {
-            self.deferred.push(Deferred::Wake(waker));
+        debug_assert!(!slot.ended, "a request ends exactly once");
+        (slot.ended, self.stirred) = (true, true);
+        let plain = slot.observed && slot.waker.is_none() && slot.deadline.is_none();
+        if let Some(peer) = slot.peer {
+            let (position, verb) = (slot.position, slot.verb);
+            let pending = &mut self.peers[peer].pending;
+            if let Some(last) = pending.pop().filter(|last| last.index != id.index) {
+                pending[position] = last;
+                self.requests[last].position = position;
+            }
+            if verb.is_outbound() {
+                self.count_end(peer, id);
+            } else if verb == Verb::Closed {
+                // It has no hold, so the peer may be gone by the time that it is taken.
+                self.requests[id].peer = None;
+            }
         }
+        if !plain {
+            self.announce_end(id);
+        }
+    }
+
+    #[inline(never)]
+    fn count_end(&mut self, id: Id, request: Id) {
+        let (slot, peer) = (&self.requests[request], &mut *self.peers[id]);
+        // A flush that is already waiting must not report success for what the user wanted sent.
+        let flushed = slot.epoch < peer.epochs.current();
+        let recalled =
+            |error: &Error| matches!(error.kind(), ErrorKind::Aborted | ErrorKind::TimedOut);
+        let fault = slot.error.as_ref().filter(|it| !slot.observed || (flushed && !recalled(it)));
+        if peer.epochs.end(slot.epoch, slot.data.len(), peer.out.sent, fault) {
+            self.activate(id);
+        }
+    }
+
+    #[inline(never)]
+    fn announce_end(&mut self, id: Id) {
+        let slot = &mut self.requests[id];
+        self.deferred.extend(slot.waker.take().map(Deferred::Wake));
         if let Some(deadline) = slot.deadline.take() {
             self.timers.remove(&(deadline, Timer::Deadline(id)));
         }
         if !slot.observed {
             self.unobserved.push(id);
         }
-        let result = slot.end.insert(result);
-        let Some(peer_id) = slot.peer else { return };
-        let peer = &mut self.peers[peer_id];
-        let mut awaited = false;
-        if slot.verb.is_outbound() {
-            // A flush that is already waiting must not report success for what the user wanted sent.
-            let flushed = slot.epoch < peer.epochs.current();
-            let recalled =
-                |error: &Error| matches!(error.kind(), ErrorKind::Aborted | ErrorKind::TimedOut);
-            let fault =
-                result.as_ref().err().filter(|it| !slot.observed || (flushed && !recalled(it)));
-            awaited = peer.epochs.end(slot.epoch, slot.data.len(), peer.out.sent, fault);
-        } else if slot.verb == Verb::Closed {
-            // It has no hold, so the peer may be gone by the time that it is taken.
-            slot.peer = None;
-        }
-        let position = slot.position;
-        peer.pending.swap_remove(position);
-        if let Some(&moved) = peer.pending.get(position) {
-            self.requests[moved].position = position;
-        }
-        if awaited {
-            self.activate(peer_id);
-        }
     }
 
     #[inline]
     pub fn has_ended(&self, id: Id) -> bool {
-        !self.requests.is_pending(id)
+        self.requests[id].ended
     }
 
     /// Hands over an ended request's result. This is the moment at which a receive consumes.
-    #[inline]
+    ///
+    /// The three `take_` methods do the same for the commonest results, at a fraction of the cost,
+    /// and leave any other where it is.
     pub fn take(&mut self, id: Id) -> Ending {
-        let Slot { op, verb, peer, mut data, end, observed, .. } = self.requests.remove(id);
-        let error = end.and_then(Result::err);
-        let value = match (op, peer) {
-            (Op::Receive(receive), _) => self.consume(receive, &mut data, error.as_ref()),
+        let slot = &mut self.requests[id];
+        let (op, error) = (std::mem::replace(&mut slot.op, Op::Waiting), slot.error.take());
+        let connects = matches!(slot.verb, Verb::Connect | Verb::Accept) && error.is_none();
+        let value = match (op, slot.peer) {
+            (Op::Receive(receive), _) => self.consume(receive, error.as_ref()),
             (Op::StreamReceive(receive), Some(peer)) => {
                 self.fill_stream(peer);
                 Value::Count(receive.filled)
             }
             (Op::Reclaiming(receiver), _) => Value::Later(receiver),
-            (_, Some(peer)) if matches!(verb, Verb::Connect | Verb::Accept) && error.is_none() => {
+            (_, Some(peer)) if connects => {
                 self.hold(peer);
                 Value::Peer(peer)
             }
             _ => Value::Nothing,
         };
-        if let Some(peer) = peer.filter(|_| observed) {
+        Ending { data: self.vacate(id), error, value }
+    }
+
+    /// The buffer of a send, a put, a get or a revoke that has succeeded.
+    #[inline(always)]
+    pub fn take_buffer(&mut self, id: Id) -> Option<Held> {
+        self.requests[id].error.is_none().then(|| self.vacate(id))
+    }
+
+    /// Frees the slot of a request that has no error left in it.
+    #[inline(always)]
+    pub(super) fn vacate(&mut self, id: Id) -> Held {
+        let slot = self.requests.vacate(id);
+        let (data, peer) = (std::mem::take(&mut slot.data), slot.peer.filter(|_| slot.observed));
+        if let Some(peer) = peer {
             self.release(peer);
         }
-        Ending { data, error, value }
+        data
     }
 
     /// Lets a request finish unobserved.
@@ -318,11 +308,11 @@ impl Protocol {
         let slot = &mut self.requests[id];
         slot.observed = false;
         self.deferred.extend(slot.waker.take().map(Deferred::DropWaker));
-        if slot.end.is_some() {
+        if slot.ended {
             self.unobserved.push(id);
         }
         let Some(peer) = slot.peer.filter(|_| slot.verb != Verb::Closed) else { return };
-        if let Some(Err(error)) = &slot.end
+        if let Some(error) = &slot.error
             && (slot.verb.is_outbound() || matches!(slot.op, Op::Reporting))
         {
             self.peers[peer].epochs.add_fault(error);
@@ -360,14 +350,6 @@ impl Protocol {
     pub(super) fn drop_later(&mut self, data: Held) {
         if !matches!(data, Held::Nothing | Held::Static(_)) {
             self.deferred.push(Deferred::DropData(data));
-        }
-    }
-
-    pub(super) fn drop_payload(&mut self, payload: Payload) {
-        match payload {
-            Payload::Inline { .. } => {}
-            Payload::Heap { block, .. } => self.recycler.give(block),
-            Payload::Memory(buffer) => self.drop_later(Held::Buffer(buffer)),
         }
     }
 }

@@ -96,8 +96,8 @@ impl Protocol {
             if matches!(self.requests[id].op, Op::Receive(_) | Op::StreamReceive(_)) {
                 self.give_back(id);
                 let slot = &mut self.requests[id];
-                if let Some(end) = &mut slot.end {
-                    *end = Err(WindowRange::revoked().during(slot.verb.name()));
+                if slot.ended {
+                    slot.error = Some(WindowRange::revoked().during(slot.verb.name()));
                 }
             }
             if self.requests.is_pending(id) {

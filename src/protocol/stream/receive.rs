@@ -9,8 +9,9 @@ use super::backlog::Backlog;
 use crate::memory::Held;
 use crate::protocol::credit::Class;
 use crate::protocol::outlet::Outlet;
-use crate::protocol::request::{Op, Slot};
+use crate::protocol::request::Op;
 use crate::protocol::service::Step;
+use crate::protocol::slots::Slot;
 use crate::protocol::table::enqueue;
 use crate::protocol::wire::Frame;
 use crate::protocol::{Id, Protocol, Verb};
@@ -62,21 +63,48 @@ impl Slot {
 
     /// Whether it is a stream receive that is waiting for bytes, or holds some.
     fn is_in_line(&self) -> bool {
-        matches!(&self.op, Op::StreamReceive(it) if self.end.is_none() || it.filled > 0)
+        matches!(&self.op, Op::StreamReceive(it) if !self.ended || it.filled > 0)
     }
 }
 
 impl Protocol {
+    #[inline]
     pub fn stream_recv(&mut self, peer: Id, mut data: Held, all: bool) -> Id {
         if let Err(error) = data.pin() {
             return self.refuse(Verb::StreamReceive, Some(peer), data, error);
         }
         let op = Op::StreamReceive(Receive { filled: 0, all });
         let id = self.start(Verb::StreamReceive, Some(peer), data, op);
-        let is_in_line = |id: &Id| self.requests.get(*id).is_some_and(Slot::is_in_line);
-        enqueue(&mut self.peers[peer].stream_in.receives, id, is_in_line);
-        self.fill_stream(peer);
+        let receives = &mut self.peers[peer].stream_in.receives;
+        let first = receives.is_empty();
+        enqueue(receives, id, |id| self.requests.get(*id).is_some_and(Slot::is_in_line));
+        if first {
+            self.fill_receive(peer, id);
+        } else {
+            self.fill_stream(peer);
+        }
         id
+    }
+
+    /// The buffer and the count of a stream receive that has succeeded.
+    #[inline(always)]
+    pub fn take_read(&mut self, id: Id) -> Option<(Held, usize)> {
+        let Slot {
+            op: Op::StreamReceive(Receive { filled, .. }),
+            peer: Some(peer),
+            error: None,
+            ..
+        } = self.requests[id]
+        else {
+            return None;
+        };
+        let data = self.vacate(id);
+        let receives = &mut self.peers[peer].stream_in.receives;
+        receives.pop_front_if(|first| *first == id);
+        if !receives.is_empty() {
+            self.fill_stream(peer);
+        }
+        Some((data, filled))
     }
 
     /// The receive whose turn it is, unless the one before it has not been taken.
@@ -85,7 +113,7 @@ impl Protocol {
         let receives = &mut self.peers[peer].stream_in.receives;
         while let Some(&id) = receives.front() {
             match self.requests.get(id).filter(|slot| slot.is_in_line()) {
-                Some(slot) => return slot.end.is_none().then_some(id),
+                Some(slot) => return (!slot.ended).then_some(id),
                 None => receives.pop_front(),
             };
         }
@@ -94,30 +122,36 @@ impl Protocol {
 
     /// Gives the backlog, or the stream's end, to the receives whose turn it is.
     pub(in crate::protocol) fn fill_stream(&mut self, peer: Id) {
-        while let Some(id) = self.next_reader(peer) {
-            let inbound = &mut self.peers[peer].stream_in;
-            let Some((receive, room)) = self.requests[id].stream_room() else { return };
-            let wanted = room.len();
-            let moved = inbound.backlog.pop(room, &mut self.recycler);
-            receive.filled += moved;
-            let (filled, all) = (receive.filled, receive.all);
-            let end = match &inbound.end {
-                _ if moved == wanted || (!all && filled > 0) => Some(Ok(())),
-                Some(Ok(())) if all => Some(Err(Error::new(
-                    ErrorKind::UnexpectedEof,
-                    format!("the stream ended after {filled} of the bytes"),
-                ))),
-                end => end.clone(),
-            };
-            if moved > 0 {
+        while self.next_reader(peer).is_some_and(|id| self.fill_receive(peer, id)) {}
+    }
+
+    /// Returns whether the receive has ended.
+    fn fill_receive(&mut self, peer: Id, id: Id) -> bool {
+        let inbound = &mut self.peers[peer].stream_in;
+        let Some((receive, room)) = self.requests[id].stream_room() else { return false };
+        let wanted = room.len();
+        let moved = inbound.backlog.pop(room, &mut self.recycler);
+        receive.filled += moved;
+        let Receive { filled, all } = *receive;
+        let failure = match &inbound.end {
+            _ if moved == wanted || (!all && filled > 0) => None,
+            None if moved == 0 => return false,
+            None => {
                 self.refund(peer, Class::Stream, moved);
+                return false;
             }
-            match end {
-                Some(Ok(())) => self.finish(id),
-                Some(Err(error)) => self.fail(id, error.having(outcome(filled))),
-                None => return,
-            }
+            Some(Ok(())) => all.then(|| {
+                let cause = format!("the stream ended after {filled} of the bytes");
+                Error::new(ErrorKind::UnexpectedEof, cause)
+            }),
+            Some(Err(error)) => Some(error.clone()),
+        };
+        self.refund(peer, Class::Stream, moved);
+        match failure {
+            None => self.finish(id),
+            Some(error) => self.fail(id, error.having(outcome(filled))),
         }
+        true
     }
 
     /// Has `write` put up to `len` arriving bytes where they belong, and returns how many it wrote.
@@ -180,6 +214,9 @@ impl Protocol {
         len: usize,
         ticket: Ticket,
     ) -> Result<Step, Error> {
+        if !self.peers[peer].out.traits.direct {
+            return Err(Error::protocol("lent bytes on a lane without direct access"));
+        }
         let inbound = &mut self.peers[peer].stream_in;
         let taken = inbound.taken;
         inbound.withdrawn &= from > 0;

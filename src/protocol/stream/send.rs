@@ -261,7 +261,7 @@ impl Protocol {
             if self.requests.is_pending(id) {
                 self.cancel_stream_send(peer, id, error.clone());
                 let slot = &self.requests[id];
-                if slot.verb == Verb::StreamSend && matches!(slot.end, Some(Err(_))) {
+                if slot.verb == Verb::StreamSend && slot.error.is_some() {
                     return self.cut_stream(peer, None, error);
                 }
             }

@@ -9,10 +9,11 @@ use super::matching::{Body, Message};
 use crate::memory::Payload;
 use crate::protocol::credit::{Class, MESSAGE_OVERHEAD};
 use crate::protocol::jobs::{COPY_CHUNK, Job, Progress, Queue};
-use crate::protocol::request::{Op, Slot};
+use crate::protocol::request::Op;
 use crate::protocol::service::Step;
+use crate::protocol::slots::Slots;
 use crate::protocol::wire::Frame;
-use crate::protocol::{Id, Protocol, Table};
+use crate::protocol::{Id, Protocol};
 use crate::{Buffer, EndpointId, Envelope, Error, ErrorKind};
 
 /// One peer's announced messages that are not all here.
@@ -50,7 +51,7 @@ impl Message {
     /// The transfer's state and its destination, if one is under way.
     fn transfer<'a>(
         &'a mut self,
-        requests: &'a mut Table<Slot>,
+        requests: &'a mut Slots,
     ) -> Option<(&'a mut usize, Option<Ticket>, u64, SpanMut<'a>)> {
         let Body::Remote(remote) = &mut self.body else { return None };
         let done = remote.done.as_mut()?;

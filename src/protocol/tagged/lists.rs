@@ -43,31 +43,55 @@ const NONE: usize = usize::MAX;
 const UNLINKED: Link = Link { serial: 0, before: NONE, after: NONE };
 
 impl Lists {
-    #[inline]
+    #[inline(always)]
     pub fn first(&self, key: &Pattern) -> Option<Id> {
         let index = match &self.hot {
             Some((hot, ends)) if hot == key => ends.first,
             _ if self.others.is_empty() => return None,
-            _ => self.others.get(key)?.first,
+            _ => self.first_of_other(*key)?,
         };
         Some(Id { serial: self.links[index].serial.try_into().ok()?, index })
     }
 
-    #[inline]
+    #[inline(never)]
+    fn first_of_other(&self, key: Pattern) -> Option<usize> {
+        self.others.get(&key).map(|ends| ends.first)
+    }
+
+    #[inline(always)]
     pub fn insert(&mut self, key: Pattern, id: Id) {
+        let serial = id.serial.get();
+        match &mut self.hot {
+            _ if self.links.len() <= id.index => self.insert_anywhere(key, id),
+            Some((hot, ends)) if *hot == key && self.links[ends.last].serial < serial => {
+                self.links[id.index] = Link { serial, before: ends.last, after: NONE };
+                self.links[std::mem::replace(&mut ends.last, id.index)].after = id.index;
+            }
+            None if self.others.is_empty() => self.begin(key, id),
+            _ => self.insert_anywhere(key, id),
+        }
+    }
+
+    /// Starts a queue.
+    #[inline(always)]
+    fn begin(&mut self, key: Pattern, id: Id) {
+        self.links[id.index] = Link { serial: id.serial.get(), ..UNLINKED };
+        let ends = Ends { first: id.index, last: id.index };
+        match self.hot {
+            None => self.hot = Some((key, ends)),
+            Some(_) => drop(self.others.insert(key, ends)),
+        }
+    }
+
+    #[inline(never)]
+    fn insert_anywhere(&mut self, key: Pattern, id: Id) {
         if self.links.len() <= id.index {
             self.links.resize(id.index + 1, UNLINKED);
         }
-        let serial = id.serial.get();
         let Some(ends) = ends(&mut self.hot, &mut self.others, &key) else {
-            self.links[id.index] = Link { serial, ..UNLINKED };
-            let ends = Ends { first: id.index, last: id.index };
-            match self.hot {
-                None => self.hot = Some((key, ends)),
-                Some(_) => drop(self.others.insert(key, ends)),
-            }
-            return;
+            return self.begin(key, id);
         };
+        let serial = id.serial.get();
         let (mut before, mut after) = (ends.last, NONE);
         if self.links[before].serial > serial {
             let hint = self.hint.replace((key, id)).filter(|(hinted, near)| {
@@ -82,27 +106,42 @@ impl Lists {
             }
         }
         self.links[id.index] = Link { serial, before, after };
-        *(if before == NONE { &mut ends.first } else { &mut self.links[before].after }) = id.index;
-        *(if after == NONE { &mut ends.last } else { &mut self.links[after].before }) = id.index;
+        ends.connect(&mut self.links, before, id.index);
+        ends.connect(&mut self.links, id.index, after);
     }
 
     /// `id` must be in that queue.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: &Pattern, id: Id) {
-        let Link { before, after, .. } = std::mem::replace(&mut self.links[id.index], UNLINKED);
-        if (before, after) == (NONE, NONE) {
-            if self.hot.take_if(|(hot, _)| hot == key).is_none() {
-                self.others.remove(key);
-            }
-            return;
+        let link = &mut self.links[id.index];
+        link.serial = 0;
+        let (before, after) = (link.before, link.after);
+        match &mut self.hot {
+            Some((hot, _)) if hot == key && (before, after) == (NONE, NONE) => self.hot = None,
+            Some((hot, ends)) if hot == key => ends.connect(&mut self.links, before, after),
+            _ => self.remove_other(*key, before, after),
         }
-        let ends = ends(&mut self.hot, &mut self.others, key).expect("the id is in this queue");
-        *(if before == NONE { &mut ends.first } else { &mut self.links[before].after }) = after;
-        *(if after == NONE { &mut ends.last } else { &mut self.links[after].before }) = before;
+    }
+
+    #[inline(never)]
+    fn remove_other(&mut self, key: Pattern, before: usize, after: usize) {
+        if (before, after) == (NONE, NONE) {
+            self.others.remove(&key);
+        } else if let Some(ends) = self.others.get_mut(&key) {
+            ends.connect(&mut self.links, before, after);
+        }
     }
 }
 
-#[inline]
+impl Ends {
+    /// Makes two entries neighbours. [`NONE`] stands for that end of the queue.
+    #[inline(always)]
+    fn connect(&mut self, links: &mut [Link], before: usize, after: usize) {
+        *links.get_mut(before).map_or(&mut self.first, |link| &mut link.after) = after;
+        *links.get_mut(after).map_or(&mut self.last, |link| &mut link.before) = before;
+    }
+}
+
 fn ends<'a>(
     hot: &'a mut Option<(Pattern, Ends)>,
     others: &'a mut HashMap<Pattern, Ends>,
@@ -110,7 +149,6 @@ fn ends<'a>(
 ) -> Option<&'a mut Ends> {
     match hot {
         Some((hot, ends)) if hot == key => Some(ends),
-        _ if others.is_empty() => None,
         _ => others.get_mut(key),
     }
 }

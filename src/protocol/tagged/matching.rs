@@ -29,7 +29,7 @@ pub(super) enum Body {
 pub(in crate::protocol) struct Matching {
     pub messages: Table<Message>,
     posted: Lists,
-    /// The shapes of the posted receives, and how many there are of each.
+    /// The shapes of the posted receives, and how many there are of each. A sole shape stays at zero.
     posted_shapes: Vec<(Shape, usize)>,
     /// Every unexpected message, once for each shape that has been looked for.
     indexes: Vec<(Shape, Lists)>,
@@ -58,41 +58,53 @@ impl Shape {
 }
 
 impl Matching {
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(&mut self, pattern: Pattern, receive: Id) {
         let shape = Shape::of(&pattern);
         match self.posted_shapes.iter_mut().find(|(known, _)| *known == shape) {
             Some((_, count)) => *count += 1,
-            None => self.posted_shapes.push((shape, 1)),
+            None => self.add_shape(shape),
         }
         self.posted.insert(pattern, receive);
     }
 
-    #[inline]
+    #[cold]
+    fn add_shape(&mut self, shape: Shape) {
+        self.posted_shapes.retain(|(_, count)| *count > 0);
+        self.posted_shapes.push((shape, 1));
+    }
+
     pub(super) fn unpost(&mut self, pattern: &Pattern, receive: Id) {
         let shape = Shape::of(pattern);
         let at = self.posted_shapes.iter().position(|(known, _)| *known == shape);
         let at = at.expect("the receive is posted");
         self.posted_shapes[at].1 -= 1;
-        if self.posted_shapes[at].1 == 0 {
+        if self.posted_shapes[at].1 == 0 && self.posted_shapes.len() > 1 {
             self.posted_shapes.swap_remove(at);
         }
         self.posted.remove(pattern, receive);
     }
 
     /// Takes the oldest posted receive that `envelope` fits.
-    #[inline]
-    pub(super) fn take_receive(&mut self, envelope: &Envelope) -> Option<(Pattern, Id)> {
-        let mut oldest: Option<(Pattern, Id)> = None;
-        for (shape, _) in &self.posted_shapes {
-            let pattern = shape.pattern(envelope);
-            if let Some(receive) = self.posted.first(&pattern)
-                && oldest.is_none_or(|(_, oldest)| receive < oldest)
-            {
-                oldest = Some((pattern, receive));
-            }
-        }
-        oldest.inspect(|(pattern, receive)| self.unpost(pattern, *receive))
+    #[inline(always)]
+    pub(super) fn take_receive(&mut self, envelope: &Envelope) -> Option<Id> {
+        let [(shape, count)] = &mut self.posted_shapes[..] else {
+            return self.take_oldest(envelope);
+        };
+        let pattern = shape.pattern(envelope);
+        let receive = self.posted.first(&pattern)?;
+        self.posted.remove(&pattern, receive);
+        *count -= 1;
+        Some(receive)
+    }
+
+    #[inline(never)]
+    fn take_oldest(&mut self, envelope: &Envelope) -> Option<Id> {
+        let patterns = self.posted_shapes.iter().map(|(shape, _)| shape.pattern(envelope));
+        let firsts = patterns.filter_map(|pattern| Some((self.posted.first(&pattern)?, pattern)));
+        let (receive, pattern) = firsts.min_by_key(|(receive, _)| *receive)?;
+        self.unpost(&pattern, receive);
+        Some(receive)
     }
 
     pub(super) fn add_unexpected(&mut self, id: Id) {
@@ -115,11 +127,14 @@ impl Matching {
     }
 
     /// Takes the oldest unexpected message that fits `pattern`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_message(&mut self, pattern: &Pattern) -> Option<Id> {
-        if self.unexpected == 0 {
-            return None;
-        }
+        if self.unexpected == 0 { None } else { self.take_unexpected(*pattern) }
+    }
+
+    #[inline(never)]
+    fn take_unexpected(&mut self, pattern: Pattern) -> Option<Id> {
+        let pattern = &pattern;
         let shape = Shape::of(pattern);
         let oldest = match self.indexes.iter().find(|(known, _)| *known == shape) {
             Some((_, lists)) => lists.first(pattern),

@@ -3,7 +3,7 @@
 
 use std::num::NonZeroU64;
 
-use ucp_transport::Span;
+use ucp_transport::{Span, Traits};
 
 use super::lists::Pattern;
 use super::matching::{Body, Message};
@@ -11,6 +11,7 @@ use crate::memory::{Held, Payload};
 use crate::protocol::credit::{Class, MESSAGE_OVERHEAD, eager_cost};
 use crate::protocol::request::Op;
 use crate::protocol::service::Step;
+use crate::protocol::slots::Slot;
 use crate::protocol::{Id, Protocol, Value, Verb};
 use crate::{Buffer, EndpointId, Envelope, Error, ErrorKind, Outcome, TagPattern};
 
@@ -38,7 +39,7 @@ impl Receive {
 
 impl Protocol {
     /// Posts a receive into `data`, or a library-sized one if that is nothing.
-    #[inline]
+    #[inline(always)]
     pub fn tag_recv(&mut self, from: Option<Id>, wanted: TagPattern, mut data: Held) -> Id {
         if let Err(error) = data.pin() {
             return self.refuse(Verb::TagReceive, from, data, error);
@@ -53,7 +54,7 @@ impl Protocol {
     #[inline]
     pub(super) fn post(&mut self, id: Id, from: Option<Id>, pattern: Pattern) {
         if let Some(message) = self.matching.take_message(&pattern) {
-            self.pair(id, pattern, message);
+            self.pair(id, message);
         } else if let Some(reason) = from.and_then(|peer| self.peers[peer].reason()).cloned() {
             self.requests[id].op = Op::Waiting;
             self.fail(id, reason);
@@ -76,25 +77,27 @@ impl Protocol {
         self.check_credit(peer, Class::Tagged, cost)?;
         let envelope = Envelope { tag, len, sender: EndpointId(peer) };
         let found = self.matching.take_receive(&envelope);
-        match found {
-            Some((_, id)) if self.requests[id].data.len() >= len.max(1) => {
-                let slot = &mut self.requests[id];
-                self.peers[peer].out.lane.read(slot.data.span_mut());
-                let order = self.matching.messages.next_serial();
-                slot.op = Op::Receive(Receive::Landed(envelope, order));
-                self.spend(peer, Class::Tagged, cost, false);
-                self.finish(id);
-                self.delivered = true;
-            }
-            None if self.delivered => return Ok(Step::Later),
-            _ => self.store_eager(peer, envelope, found),
+        if let Some(id) = found
+            && let Slot { data, op: Op::Receive(receive), .. } = &mut self.requests[id]
+            && let room = data.span_mut()
+            && room.len() >= len.max(1)
+        {
+            self.peers[peer].out.lane.read(room);
+            *receive = Receive::Landed(envelope, self.matching.messages.next_serial());
+            self.spend(peer, Class::Tagged, cost, false);
+            self.finish(id);
+            self.delivered = true;
+        } else if found.is_none() && self.delivered {
+            return Ok(Step::Later);
+        } else {
+            self.store_eager(peer, envelope, found);
         }
         self.peers[peer].closing.received += 1;
         Ok(Step::Took(len))
     }
 
     #[inline(never)]
-    fn store_eager(&mut self, peer: Id, envelope: Envelope, found: Option<(Pattern, Id)>) {
+    fn store_eager(&mut self, peer: Id, envelope: Envelope, found: Option<Id>) {
         let mut payload = Payload::new(envelope.len, &mut self.recycler);
         self.peers[peer].out.lane.read(payload.span_mut());
         let credit = eager_cost(envelope.len);
@@ -112,19 +115,21 @@ impl Protocol {
         self.deliver(message, found);
     }
 
-    fn deliver(&mut self, message: Id, found: Option<(Pattern, Id)>) {
-        if let Some((pattern, receive)) = found {
-            self.pair(receive, pattern, message);
+    fn deliver(&mut self, message: Id, found: Option<Id>) {
+        if let Some(receive) = found {
+            self.pair(receive, message);
             self.delivered = true;
         } else {
             self.matching.add_unexpected(message);
         }
     }
 
-    fn pair(&mut self, id: Id, pattern: Pattern, message_id: Id) {
+    #[inline(never)]
+    fn pair(&mut self, id: Id, message_id: Id) {
         let (slot, message) = (&mut self.requests[id], &mut self.matching.messages[message_id]);
         let envelope @ Envelope { len, .. } = message.envelope;
         message.receive = Some(id);
+        let Op::Receive(Receive::Posted(pattern)) = slot.op else { unreachable!("it is posted") };
         slot.op = Op::Receive(Receive::Claimed(message_id));
         let (sized, room) = (slot.data.is_nothing(), slot.data.len());
         let problem = match &message.body {
@@ -172,38 +177,63 @@ impl Protocol {
         }
     }
 
+    /// The buffer and the envelope of a receive that has succeeded with a short message, or with one
+    /// that is in the buffer already.
+    #[inline(always)]
+    pub fn take_landed(&mut self, id: Id) -> Option<(Held, Envelope)> {
+        let Slot { op: Op::Receive(receive), error: None, .. } = &self.requests[id] else {
+            return None;
+        };
+        let envelope = match *receive {
+            Receive::Landed(envelope, _) => envelope,
+            Receive::Claimed(message) => self.land_short(id, message)?,
+            _ => return None,
+        };
+        Some((self.vacate(id), envelope))
+    }
+
+    /// Consumes a message by copying it, unless that would hold the lock for long.
+    #[inline(never)]
+    fn land_short(&mut self, id: Id, message: Id) -> Option<Envelope> {
+        let Message { envelope, body: Body::Here(payload), .. } = &self.matching.messages[message]
+        else {
+            return None;
+        };
+        let envelope = (envelope.len <= Traits::MAX_EAGER).then_some(*envelope)?;
+        self.requests[id].data.span_mut().fill(Span::new(payload.bytes()));
+        self.drop_message(message);
+        Some(envelope)
+    }
+
     /// Consumes the message of a receive whose result is being handed over.
-    #[inline]
     pub(in crate::protocol) fn consume(
         &mut self,
         receive: Receive,
-        data: &mut Held,
         error: Option<&Error>,
     ) -> Value {
-        match receive {
-            Receive::Landed(envelope, _) => Value::Landed(envelope),
-            Receive::Claimed(message) => self.consume_claimed(message, data, error),
-            Receive::Posted(_) | Receive::Matched(..) => Value::Nothing,
+        let id = match receive {
+            Receive::Landed(envelope, _) => return Value::Landed(envelope),
+            Receive::Claimed(message) => message,
+            Receive::Posted(_) | Receive::Matched(..) => return Value::Nothing,
+        };
+        // A message that did not fit may have been withdrawn since.
+        let Some(&Message { envelope, .. }) = self.matching.messages.get(id) else {
+            return Value::Nothing;
+        };
+        if let Some(error) = error {
+            self.decline(id, error.kind() != ErrorKind::Truncated);
+            self.drop_message(id);
+            return Value::Nothing;
         }
+        self.remove_message(id).map_or(Value::Nothing, |payload| Value::Message(envelope, payload))
     }
 
-    #[inline(never)]
-    fn consume_claimed(&mut self, id: Id, data: &mut Held, error: Option<&Error>) -> Value {
-        // A message that did not fit may have been withdrawn since.
-        let Some(message) = self.matching.messages.get(id) else { return Value::Nothing };
-        let envelope = message.envelope;
-        if let Body::Remote(_) = message.body {
-            self.decline(id, error.is_some_and(|error| error.kind() != ErrorKind::Truncated));
+    fn drop_message(&mut self, id: Id) {
+        match self.remove_message(id) {
+            Some(Payload::Heap { block, .. }) => self.recycler.give(block),
+            Some(Payload::Memory(buffer)) => self.drop_later(Held::Buffer(buffer)),
+            Some(Payload::Inline { .. }) | None => {}
         }
-        let Some(payload) = self.remove_message(id) else { return Value::Nothing };
-        if error.is_none() && (data.is_nothing() || matches!(payload, Payload::Memory(_))) {
-            return Value::Message(envelope, payload);
-        }
-        if error.is_none() {
-            data.span_mut().fill(Span::new(payload.bytes()));
-        }
-        self.drop_payload(payload);
-        Value::Landed(envelope)
     }
 
     /// Forgets a message that is in no index, and returns its bytes if they are all here.
@@ -272,7 +302,7 @@ impl Protocol {
     /// Takes a dropped receive's buffer to hold `len` bytes, if that beats copying them out.
     pub(super) fn keep_buffer(&mut self, id: Id, len: usize) -> Option<Buffer> {
         let data = &mut self.requests[id].data;
-        let worth_it = len > ucp_transport::Traits::MAX_EAGER && data.len() / 2 <= len;
+        let worth_it = len > Traits::MAX_EAGER && data.len() / 2 <= len;
         let mut buffer = worth_it.then(|| data.take_buffer())??;
         buffer.truncate(len);
         Some(buffer)

@@ -46,7 +46,7 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    /// Starts a frame from its lead word. The lane then fills in `header.count` words.
+    /// Starts a frame from its lead word. The lane then fills in at least `header.count` words.
     #[inline]
     pub fn start(&mut self, lead: u64) {
         self.header.kind = lead as u8;

@@ -6,6 +6,7 @@
 //! writes is used as an address.
 
 use std::io;
+use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use ucp_transport::{Header, Incoming, Span, SpanMut, malformed};
@@ -34,22 +35,28 @@ impl Cursor {
         (1 + (self.slots / SLOTS as u64) % 2) << 16
     }
 
-    /// Where the payload of the frame at this position lies, and the position after that frame.
-    /// The range is inside `half` if `len` is at most [`MAX_PAYLOAD`].
-    #[inline]
-    fn place(self, half: &Half, words: usize, len: usize) -> (*mut u8, Self) {
+    /// Where in a half the payload of the frame at this position starts, and the position after that
+    /// frame. The range is inside the half if `words` fit a header and `len` is at most [`MAX_PAYLOAD`].
+    #[inline(always)]
+    fn place(self, words: usize, len: usize) -> (usize, Self) {
         let next = Self { slots: self.slots + 1, ..self };
         let header = 8 * (1 + words);
         if header + len <= size_of::<Slot>() {
-            return (self.slot(half).0.as_ptr().cast::<u8>().cast_mut().wrapping_add(header), next);
+            let slot = self.slots as usize % SLOTS * size_of::<Slot>();
+            return (offset_of!(Half, slots) + slot + header, next);
         }
         let mut start = self.bytes;
         if start as usize % DATA + len > DATA {
             start = start.next_multiple_of(DATA as u64);
         }
-        let ptr = half.data.get().cast::<u8>().wrapping_add(start as usize % DATA);
-        (ptr, Self { bytes: start + len.next_multiple_of(64) as u64, ..next })
+        let bytes = start + len.next_multiple_of(64) as u64;
+        (offset_of!(Half, data) + start as usize % DATA, Self { bytes, ..next })
     }
+}
+
+#[inline(always)]
+fn at(half: &Half, offset: usize) -> *mut u8 {
+    std::ptr::from_ref(half).cast::<u8>().cast_mut().wrapping_add(offset)
 }
 
 #[derive(Default)]
@@ -65,7 +72,7 @@ impl Writer {
     pub fn write(&mut self, half: &Half, header: &Header, payload: Span<'_>) -> bool {
         assert!(payload.len() <= MAX_PAYLOAD);
         let words = header.words();
-        let (ptr, after) = self.next.place(half, words.len(), payload.len());
+        let (offset, after) = self.next.place(words.len(), payload.len());
         if !self.has_room(after) {
             // Pairs with the stores in `Reader::publish`.
             let [slots, bytes] = half.consumed.each_ref().map(|count| count.load(Acquire));
@@ -75,7 +82,7 @@ impl Writer {
             }
         }
         // SAFETY: `place` keeps the range inside `half`, where all is atomics and cells.
-        unsafe { SpanMut::from_raw(ptr, payload.len()) }.fill(payload);
+        unsafe { SpanMut::from_raw(at(half, offset), payload.len()) }.fill(payload);
         let [lead, rest @ ..] = &self.next.slot(half).0;
         for (to, &word) in rest.iter().zip(words) {
             to.store(word, Relaxed);
@@ -96,14 +103,16 @@ impl Writer {
 pub(crate) struct Reader {
     next: Cursor,
     published: Cursor,
-    /// The front frame's word count and length, as validated, and how much has been read.
-    words: usize,
-    len: usize,
+    /// The front frame's unread payload, as validated, and the position after that frame.
+    offset: usize,
+    left: usize,
+    after: Cursor,
+    /// How much of it has been read.
     done: usize,
 }
 
 impl Reader {
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self, half: &Half, frame: &mut Incoming) -> io::Result<bool> {
         let [lead, rest @ ..] = &self.next.slot(half).0;
         // Pairs with the last store in `Writer::write`.
@@ -115,32 +124,30 @@ impl Reader {
         if frame.len > MAX_PAYLOAD || frame.len < self.done {
             return Err(malformed("a corrupt frame in shared memory"));
         }
-        (self.words, self.len, frame.done) = (frame.header.count.into(), frame.len, self.done);
-        for (word, from) in frame.header.words.iter_mut().zip(rest).take(self.words) {
-            *word = from.load(Relaxed);
-        }
+        frame.done = self.done;
+        frame.header.words = rest.each_ref().map(|word| word.load(Relaxed));
+        let (offset, after) = self.next.place(frame.header.count.into(), frame.len);
+        (self.offset, self.left, self.after) = (offset + self.done, frame.left(), after);
         Ok(true)
     }
 
     /// Copies from the front frame's payload. Returns how much, and whether that was the last.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, half: &Half, mut into: SpanMut<'_>) -> (usize, bool) {
-        let (ptr, _) = self.next.place(half, self.words, self.len);
         // SAFETY: `peek` bounded the length, so `place` keeps the range inside `half`.
-        let payload = unsafe { Span::from_raw(ptr, self.len) };
-        let moved = into.fill(payload.part(self.done, usize::MAX));
-        self.done += moved;
-        (moved, self.done == self.len)
+        let moved = into.fill(unsafe { Span::from_raw(at(half, self.offset), self.left) });
+        (self.offset, self.left, self.done) =
+            (self.offset + moved, self.left - moved, self.done + moved);
+        (moved, self.left == 0)
     }
 
     /// Moves past the front frame, and returns whether the writer was told of free space.
     ///
     /// Telling it less often keeps that cache line still. What is kept back is so little that a
     /// writer with an empty ring always has room for the largest frame.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, half: &Half) -> bool {
-        (_, self.next) = self.next.place(half, self.words, self.len);
-        self.done = 0;
+        (self.next, self.done) = (self.after, 0);
         let due = self.next.slots - self.published.slots >= SLOTS as u64 / 8
             || self.next.bytes - self.published.bytes >= DATA as u64 / 8;
         if due {

@@ -1,0 +1,125 @@
+//! Where requests live. A slot is filled and emptied in place: moving one costs more than all the
+//! rest of a small message.
+
+use std::num::NonZeroU64;
+use std::ops::{Index, IndexMut};
+use std::task::Waker;
+use std::time::Instant;
+
+use super::request::Op;
+use super::{Id, Verb};
+use crate::Error;
+use crate::memory::Held;
+
+/// A vacant slot holds no data, error, waker or deadline.
+pub(super) struct Slot {
+    /// Zero while vacant.
+    serial: u64,
+    pub op: Op,
+    pub verb: Verb,
+    pub peer: Option<Id>,
+    /// The request's count on its memory.
+    pub data: Held,
+    pub ended: bool,
+    pub error: Option<Error>,
+    /// Whether the user still has the request.
+    pub observed: bool,
+    pub waker: Option<Waker>,
+    pub deadline: Option<Instant>,
+    /// Which flush an outbound operation comes before.
+    pub epoch: u64,
+    /// Where it is in its peer's `pending`.
+    pub position: usize,
+}
+
+pub(super) struct Slots {
+    slots: Vec<Slot>,
+    vacant: Vec<usize>,
+    last: NonZeroU64,
+}
+
+impl Slots {
+    pub fn new() -> Self {
+        Self { slots: Vec::new(), vacant: Vec::new(), last: NonZeroU64::MIN }
+    }
+
+    /// The caller fills in what a vacant slot does not define.
+    #[inline(always)]
+    pub fn occupy(&mut self) -> (Id, &mut Slot) {
+        let index = self.vacant.pop().unwrap_or_else(|| self.grow());
+        self.last = self.last.saturating_add(1);
+        let slot = &mut self.slots[index];
+        (slot.serial, slot.ended, slot.observed) = (self.last.get(), false, true);
+        (Id { serial: self.last, index }, slot)
+    }
+
+    /// The caller takes the data and the error out of the slot, whose request has ended.
+    #[inline(always)]
+    pub fn vacate(&mut self, id: Id) -> &mut Slot {
+        self.vacant.push(id.index);
+        let slot = &mut self.slots[id.index];
+        debug_assert!(slot.serial == id.serial.get() && slot.ended);
+        slot.serial = 0;
+        slot
+    }
+
+    #[inline(always)]
+    pub fn get(&self, id: Id) -> Option<&Slot> {
+        self.slots.get(id.index).filter(|slot| slot.serial == id.serial.get())
+    }
+
+    /// The request, unless it has ended.
+    #[inline(always)]
+    pub fn pending(&mut self, id: Id) -> Option<&mut Slot> {
+        self.slots.get_mut(id.index).filter(|slot| slot.serial == id.serial.get() && !slot.ended)
+    }
+
+    #[inline(always)]
+    pub fn is_pending(&self, id: Id) -> bool {
+        self.get(id).is_some_and(|slot| !slot.ended)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Id, &Slot)> {
+        let slots = self.slots.iter().enumerate();
+        slots.filter_map(|(index, slot)| {
+            Some((Id { serial: slot.serial.try_into().ok()?, index }, slot))
+        })
+    }
+
+    #[cold]
+    fn grow(&mut self) -> usize {
+        self.slots.push(Slot {
+            serial: 0,
+            op: Op::Waiting,
+            verb: Verb::Ready,
+            peer: None,
+            data: Held::Nothing,
+            ended: true,
+            error: None,
+            observed: false,
+            waker: None,
+            deadline: None,
+            epoch: 0,
+            position: 0,
+        });
+        self.slots.len() - 1
+    }
+}
+
+impl Index<Id> for Slots {
+    type Output = Slot;
+
+    #[inline(always)]
+    fn index(&self, id: Id) -> &Slot {
+        debug_assert!(self.get(id).is_some());
+        &self.slots[id.index]
+    }
+}
+
+impl IndexMut<Id> for Slots {
+    #[inline(always)]
+    fn index_mut(&mut self, id: Id) -> &mut Slot {
+        debug_assert!(self.get(id).is_some());
+        &mut self.slots[id.index]
+    }
+}
