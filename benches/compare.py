@@ -369,7 +369,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--transports", type=names_from(TRANSPORTS), default=TRANSPORTS, help="default: shm,tcp")
     add("--cases", type=names_from(names), default=names, help="such as tag_bw-4K,ucp_get")
     add("--rounds", type=int, default=7, help="of each case (default: %(default)s)")
-    add("--seconds", type=float, default=0.25, help="of each run (default: %(default)s)")
+    add("--seconds", type=float, default=0.2, help="of each run (default: %(default)s)")
     add("--cpus", type=cpu_pair, metavar="SERVER,CLIENT", help="default: the first two")
     add("--ucp", type=Path, help="the ucp binary (default: cargo builds it)")
     add("--ucx-perftest", type=Path, help=f"default: micromamba installs {UCX_PACKAGE} in a cache")
