@@ -1,0 +1,122 @@
+//! The set-ups, and running a test on one.
+//!
+//! A new transport needs a variant of [`Fabric`], and its lines in [`conformance!`].
+
+use std::io::Write;
+use std::panic::{Location, resume_unwind};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{env, io, thread};
+
+use ucp::{Builder, GenericWorker, Mode, TcpDriver};
+
+use super::Lab;
+
+/// Makes a module of tests, one per set-up, from each function. One that is left out is dead code,
+/// which the compiler reports.
+macro_rules! conformance {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            conformance! { @setups $test:
+                sim_threadless = Sim, build, false;
+                sim_local = Sim, build_local, false;
+                shm_thread = Shm, build, true;
+                shm_threadless = Shm, build, false;
+                shm_local = Shm, build_local, false;
+                epoll_thread = Epoll, build, true;
+                epoll_threadless = Epoll, build, false;
+                epoll_local = Epoll, build_local, false;
+                uring_thread = IoUring, build, true;
+                uring_local = IoUring, build_local, false;
+            }
+        }
+    )*};
+    (@setups $test:ident: $($name:ident = $fabric:ident, $build:ident, $thread:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            use $crate::harness::setup::{Fabric, Setup};
+            Setup { fabric: Fabric::$fabric, build: ucp::Builder::$build, thread: $thread }
+                .run(super::$test);
+        }
+    )*};
+}
+
+/// What carries the bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fabric {
+    Sim,
+    Shm,
+    Epoll,
+    IoUring,
+}
+
+impl Fabric {
+    /// What [`ucp::Endpoint::transport`] says.
+    pub fn transport(self) -> &'static str {
+        match self {
+            Self::Sim => "sim",
+            Self::Shm => "shm",
+            Self::Epoll | Self::IoUring => "tcp",
+        }
+    }
+
+    /// Sets all that the environment otherwise would.
+    pub(super) fn builder(self) -> Builder {
+        let driver = if self == Self::IoUring { TcpDriver::IoUring } else { TcpDriver::Epoll };
+        Builder::new().transports([self.transport()]).tcp_driver(driver)
+    }
+
+    /// The nearest that a [`ucp::Worker`] can use with no thread.
+    pub(super) fn threadless(self) -> Self {
+        if self == Self::IoUring { Self::Epoll } else { self }
+    }
+
+    /// Why this machine cannot run it.
+    fn obstacle(self) -> Option<ucp::Error> {
+        (self == Self::IoUring).then(|| self.builder().build_local().err())?
+    }
+
+    fn seeds(self) -> std::ops::Range<u64> {
+        let chosen = env::var("CONFORMANCE_SEEDS").ok().map(|it| it.parse().expect("a count"));
+        0..if self == Self::Sim { chosen.unwrap_or(3) } else { 1 }
+    }
+}
+
+pub struct Setup<M: Mode> {
+    pub fabric: Fabric,
+    pub build: fn(Builder) -> ucp::Result<GenericWorker<M>>,
+    pub thread: bool,
+}
+
+/// Where a test last began to wait.
+pub(super) type Whereabouts = Arc<Mutex<&'static Location<'static>>>;
+
+impl<M: Mode> Setup<M> {
+    /// Runs `test` on a thread of its own, so that this one can fail it if it blocks for ever.
+    pub fn run(self, test: fn(&Lab<M>)) {
+        let name = thread::current().name().unwrap_or("test").to_owned();
+        if let Some(obstacle) = self.fabric.obstacle() {
+            assert!(env::var_os("CI").is_none(), "CI must run every set-up: {obstacle}");
+            // Unlike `eprintln!`, this is not captured.
+            _ = writeln!(io::stderr(), "skipped {name}: {obstacle}");
+            return;
+        }
+        for seed in self.fabric.seeds() {
+            let whereabouts = Arc::new(Mutex::new(Location::caller()));
+            let (setup, shared) = (Self { ..self }, whereabouts.clone());
+            let (alive, watchdog) = mpsc::channel::<()>();
+            let body =
+                thread::Builder::new().name(format!("{name}, seed {seed}")).spawn(move || {
+                    let _alive = alive;
+                    test(&Lab::new(setup, seed, shared));
+                });
+            if watchdog.recv_timeout(TIME_LIMIT) == Err(RecvTimeoutError::Timeout) {
+                panic!("seed {seed} hangs; its last wait was at {}", whereabouts.lock().unwrap());
+            }
+            body.unwrap().join().unwrap_or_else(|panic| resume_unwind(panic));
+        }
+    }
+}
+
+const TIME_LIMIT: Duration = Duration::from_secs(180);
