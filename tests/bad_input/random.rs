@@ -33,7 +33,7 @@ fn session(victim: &Victim, rng: &mut Rng) -> u64 {
     while survived < 60 {
         requests.push(post(&peer.endpoint, &key, rng));
         match rng.u8(..8) {
-            0 => drop(requests.swap_remove(rng.usize(..requests.len()))),
+            0 => drop(requests.remove(rng.usize(..requests.len()))),
             1 => requests[rng.usize(..requests.len())].0.abort(),
             _ => {}
         }
@@ -48,6 +48,7 @@ fn session(victim: &Victim, rng: &mut Rng) -> u64 {
     let reason = peer.endpoint.closed().wait();
     let kinds = [ErrorKind::Protocol, ErrorKind::PeerLost, ErrorKind::Closed];
     assert!(kinds.contains(&reason.kind()), "{reason:?}");
+    // In order, since a stream receive waits for the one before it to be taken (S3).
     requests.into_iter().for_each(|(_, finish)| finish());
     survived
 }
