@@ -46,7 +46,8 @@ fn session(victim: &Victim, rng: &mut Rng) -> u64 {
     }
     peer.lane.hang_up();
     let reason = peer.endpoint.closed().wait();
-    let kinds = [ErrorKind::Protocol, ErrorKind::PeerLost, ErrorKind::Closed];
+    // The last is for a close that this side aborted (A8).
+    let kinds = [ErrorKind::Protocol, ErrorKind::PeerLost, ErrorKind::Closed, ErrorKind::Aborted];
     assert!(kinds.contains(&reason.kind()), "{reason:?}");
     // In order, since a stream receive waits for the one before it to be taken (S3).
     requests.into_iter().for_each(|(_, finish)| finish());

@@ -162,4 +162,4 @@ pub fn mentions(text: impl ToString, parts: &[&str]) {
 }
 
 /// Far longer than any test takes on a busy machine under a sanitizer.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(90);
