@@ -133,6 +133,11 @@ impl<M: Mode> GenericWorker<M> {
         Window::expose(&self.handle, buffer.into(), access)
     }
 
+    /// The names of the transports that this worker may use, best first.
+    pub fn transports(&self) -> Vec<&'static str> {
+        self.handle.enter(|engine| engine.protocol.routes.order.clone()).unwrap_or_default()
+    }
+
     /// The context, with which more workers can be built.
     pub fn context(&self) -> &Context {
         &self.handle.context

@@ -218,6 +218,7 @@ impl Protocol {
         }
         self.end_grants(peer);
         self.forget_all_announced(peer);
+        self.abandon_stream(peer, &reason);
         self.end_stream(peer, Err(reason.clone()));
         let waits = |verb| matches!(verb, Verb::Flush | Verb::Close);
         // Stream receives still have the backlog to take, each in its turn.

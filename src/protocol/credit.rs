@@ -1,6 +1,7 @@
 //! Flow control. A peer may send only what it has credit for, and all credit comes out of the
 //! worker's budget, so memory is bounded whatever peers do.
 
+use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
 use ucp_transport::Traits;
@@ -53,7 +54,11 @@ pub(super) fn eager_cost(len: usize) -> usize {
 
 /// One endpoint's credit, in both directions.
 #[derive(Default)]
-pub(super) struct Credits([Credit; 3]);
+pub(super) struct Credits {
+    classes: [Credit; 3],
+    /// The free bytes that the peer was last found to need for a flush.
+    flush_needs: usize,
+}
 
 #[derive(Default)]
 pub(super) struct Credit {
@@ -86,7 +91,7 @@ impl Credits {
     /// Tells the peer what it has been granted, and returns whether the lane took it all.
     #[inline]
     pub fn send(&mut self, out: &mut Outlet) -> bool {
-        for (credit, class) in self.0.iter_mut().zip(Class::ALL) {
+        for (credit, class) in self.classes.iter_mut().zip(Class::ALL) {
             if credit.news {
                 if !out.signal(Frame::Credit { class, amount: credit.owed, dry: credit.dry }) {
                     return false;
@@ -103,37 +108,50 @@ impl Index<Class> for Credits {
 
     #[inline]
     fn index(&self, class: Class) -> &Credit {
-        &self.0[class as usize]
+        &self.classes[class as usize]
     }
 }
 
 impl IndexMut<Class> for Credits {
     #[inline]
     fn index_mut(&mut self, class: Class) -> &mut Credit {
-        &mut self.0[class as usize]
+        &mut self.classes[class as usize]
     }
 }
 
 /// What a worker may keep for its peers: bytes, and announcements.
 pub(super) struct Budget {
     pools: [Pool; 2],
-    /// Peers that were given less than they need.
-    starved: std::collections::BTreeSet<Id>,
-    /// Something has been freed since they last tried.
-    freed: bool,
+    /// Enough has been freed for a starved peer.
+    relief: bool,
 }
 
 struct Pool {
     limit: usize,
     /// Granted or stored.
     used: usize,
+    /// Peers that were given less than they need, by how much must be free to try again.
+    starved: BTreeSet<(usize, Id)>,
+}
+
+impl Pool {
+    fn free(&self) -> usize {
+        self.limit.saturating_sub(self.used)
+    }
+
+    fn can_relieve(&self) -> bool {
+        self.starved.first().is_some_and(|(need, _)| *need <= self.free())
+    }
 }
 
 impl Budget {
     pub fn new(limits: &Limits) -> Self {
-        let pool = |limit: usize| Pool { limit: limit.min(usize::MAX / 2), used: 0 };
-        let pools = [pool(limits.memory_budget), pool(limits.max_announced)];
-        Self { pools, starved: Default::default(), freed: false }
+        let pool = |limit: usize| Pool {
+            limit: limit.min(usize::MAX / 2),
+            used: 0,
+            starved: BTreeSet::new(),
+        };
+        Self { pools: [pool(limits.memory_budget), pool(limits.max_announced)], relief: false }
     }
 
     /// Bytes that are neither granted nor stored.
@@ -146,25 +164,13 @@ impl Budget {
         self.pools[Class::Tagged.pool()].used += len;
     }
 
-    /// Has the peer's chores done again when something is freed.
-    pub fn starve(&mut self, peer: Id) {
-        self.starved.insert(peer);
-    }
-
     #[inline]
     pub fn has_relief(&self) -> bool {
-        self.freed
+        self.relief
     }
 
     fn free(&self, class: Class) -> usize {
-        let pool = &self.pools[class.pool()];
-        pool.limit.saturating_sub(pool.used)
-    }
-
-    #[inline]
-    fn refund(&mut self, class: Class, amount: usize) {
-        self.pools[class.pool()].used -= amount;
-        self.freed = !self.starved.is_empty();
+        self.pools[class.pool()].free()
     }
 }
 
@@ -182,13 +188,16 @@ impl Protocol {
 
     /// Takes back what an endpoint that has closed can no longer use.
     pub(super) fn close_credits(&mut self, peer: Id) {
-        self.budget.starved.remove(&peer);
+        let flush_needs = self.peers[peer].credits.flush_needs;
         for class in Class::ALL {
-            self.budget.pools[class.pool()].limit -= class.floor();
+            let pool = &mut self.budget.pools[class.pool()];
+            pool.limit -= class.floor();
+            pool.starved.remove(&(class.step(), peer));
+            pool.starved.remove(&(flush_needs, peer));
             let credit = &mut self.peers[peer].credits[class];
-            let granted = std::mem::take(&mut credit.granted);
             credit.owed = 0;
-            self.budget.refund(class, granted);
+            let granted = std::mem::take(&mut credit.granted);
+            self.free(class, granted);
         }
     }
 
@@ -212,12 +221,13 @@ impl Protocol {
     pub(super) fn spend(&mut self, peer: Id, class: Class, cost: usize, kept: bool) {
         let credit = &mut self.peers[peer].credits[class];
         credit.granted -= cost;
+        let low = credit.is_low(class);
         if kept {
             credit.stored += cost;
         } else {
-            self.budget.refund(class, cost);
+            self.free(class, cost);
         }
-        if credit.is_low(class) {
+        if low {
             self.top_up(peer, class);
         }
     }
@@ -233,8 +243,7 @@ impl Protocol {
     /// Accounts for what is no longer kept. The peer may be gone.
     #[inline]
     pub(super) fn refund(&mut self, peer: Id, class: Class, cost: usize) {
-        self.budget.refund(class, cost);
-        self.stirred |= self.budget.freed;
+        self.free(class, cost);
         let Some(state) = self.peers.get_mut(peer) else { return };
         let credit = &mut state.credits[class];
         credit.stored -= cost;
@@ -246,21 +255,46 @@ impl Protocol {
     /// Undoes `Budget::charge_bytes`.
     #[inline]
     pub(super) fn refund_bytes(&mut self, len: usize) {
-        self.budget.refund(Class::Tagged, len);
-        self.stirred |= self.budget.freed;
+        self.free(Class::Tagged, len);
     }
 
-    /// Lets the peers that went short try again.
+    #[inline]
+    fn free(&mut self, class: Class, amount: usize) {
+        let pool = &mut self.budget.pools[class.pool()];
+        pool.used -= amount;
+        if !pool.starved.is_empty() && amount > 0 && pool.can_relieve() {
+            (self.budget.relief, self.stirred) = (true, true);
+        }
+    }
+
+    /// Has the peer's hastened messages tried again when `len` bytes are free.
+    pub(super) fn await_bytes(&mut self, peer: Id, len: usize) {
+        let starved = &mut self.budget.pools[Class::Tagged.pool()].starved;
+        let before = std::mem::replace(&mut self.peers[peer].credits.flush_needs, len);
+        if before != Class::Tagged.step() {
+            starved.remove(&(before, peer));
+        }
+        starved.insert((len, peer));
+    }
+
+    /// Lets the peers that went short try again, for as long as there is enough.
     #[cold]
     pub(super) fn relieve_starved(&mut self) {
-        self.budget.freed = false;
-        for peer in std::mem::take(&mut self.budget.starved) {
-            for class in Class::ALL {
-                if self.peers[peer].credits[class].is_low(class) {
-                    self.top_up(peer, class);
+        self.budget.relief = false;
+        for index in 0..self.budget.pools.len() {
+            for _ in 0..self.budget.pools[index].starved.len() {
+                let pool = &mut self.budget.pools[index];
+                let Some(Some((_, peer))) = pool.can_relieve().then(|| pool.starved.pop_first())
+                else {
+                    break;
+                };
+                for class in Class::ALL {
+                    if self.peers[peer].credits[class].is_low(class) {
+                        self.top_up(peer, class);
+                    }
                 }
+                self.fetch_hastened(peer);
             }
-            self.fetch_hastened(peer);
         }
     }
 
@@ -270,14 +304,14 @@ impl Protocol {
         if !state.is_open() {
             return;
         }
-        let credit = &mut state.credits[class];
+        let (credit, awaited) = (&mut state.credits[class], state.stream_in.awaited);
         let held = credit.granted + credit.stored;
         // One peer's messages leave half of the budget to the others. A stream pushes back early,
         // as a socket does. Out of credit, a message can still be announced; the other two classes
         // have no such way round, so they always have their floor.
         let (cap, reserve) = match class {
             Class::Tagged => (class.floor() + self.limits.memory_budget / 2, 0),
-            Class::Stream => (MAX_STREAM_BACKLOG, class.floor()),
+            Class::Stream => (MAX_STREAM_BACKLOG + awaited, class.floor() + awaited),
             Class::Announced => (usize::MAX, class.floor()),
         };
         // Idle peers keep their windows, so each takes only a small share of what is left.
@@ -291,7 +325,7 @@ impl Protocol {
             (credit.window, credit.news) = (window, true);
         }
         if amount < wanted && credit.is_low(class) {
-            self.budget.starved.insert(peer);
+            self.budget.pools[class.pool()].starved.insert((class.step(), peer));
         }
         let dry = class == Class::Tagged && credit.granted < MAX_EAGER_COST;
         credit.news |= dry != std::mem::replace(&mut credit.dry, dry);

@@ -168,7 +168,7 @@ impl Protocol {
     pub(super) fn transmit_flush(&mut self, peer: Id) -> bool {
         let state = &mut *self.peers[peer];
         let (epochs, out) = (&mut state.epochs, &mut state.out);
-        if !out.send_control() || !state.closing.confirm(out) {
+        if !state.closing.confirm(out) {
             return false;
         }
         if epochs.ask && epochs.asked < out.sent {

@@ -64,17 +64,11 @@ impl Protocol {
 
     /// Returns whether anything moved.
     #[inline]
-    pub(super) fn run_copies(&mut self, peer: Id) -> bool {
-        self.run(peer, Queue::Copies)
+    pub(super) fn run_jobs(&mut self, peer: Id, queue: Queue) -> bool {
+        !self.peers[peer].jobs.queues[queue as usize].is_empty() && self.run(peer, queue)
     }
 
-    /// Returns whether anything moved.
-    #[inline]
-    pub(super) fn run_sends(&mut self, peer: Id) -> bool {
-        self.run(peer, Queue::Short)
-            | (!self.peers[peer].out.blocked && self.run(peer, Queue::Long))
-    }
-
+    #[inline(never)]
     fn run(&mut self, peer: Id, queue: Queue) -> bool {
         let (queue, mut spent) = (queue as usize, 0);
         while let Some(job) = self.peers[peer].jobs.queues[queue].pop_front() {

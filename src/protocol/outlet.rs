@@ -12,7 +12,8 @@ pub(super) struct Outlet {
     pub traits: Traits,
     /// Frames without a payload. They need no credit, and go before everything else.
     pub control: VecDeque<Frame>,
-    /// How many frames have been sent that a flush must see confirmed.
+    /// How many frames have been sent, and how many of them a flush must see confirmed.
+    pub frames: u64,
     pub sent: u64,
     /// The lane needs a flush.
     pub held: bool,
@@ -28,6 +29,7 @@ impl Outlet {
             lane: Box::new(NoLane),
             traits: NoLane.traits(),
             control: VecDeque::new(),
+            frames: 0,
             sent: 0,
             held: false,
             blocked: false,
@@ -51,6 +53,7 @@ impl Outlet {
             }
             sent => {
                 self.held = sent == Sent::Held;
+                self.frames += 1;
                 true
             }
         }

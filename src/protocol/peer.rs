@@ -33,6 +33,8 @@ pub(super) struct Peer {
     pub chores: bool,
     /// Something has moved since the last tick.
     pub warm: bool,
+    /// Which class of frames has the first go at the lane.
+    pub first_sender: u8,
     pub timer: Option<Instant>,
     pub credits: Credits,
     pub epochs: Epochs,
@@ -105,6 +107,7 @@ impl Peer {
             attention: Attention::Idle,
             chores: false,
             warm: false,
+            first_sender: 0,
             timer: None,
             credits: Credits::default(),
             epochs: Epochs::default(),

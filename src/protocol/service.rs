@@ -3,6 +3,7 @@
 
 use ucp_transport::{Incoming, Wake};
 
+use super::jobs::Queue;
 use super::peer::{Attention, Role, State};
 use super::wire::Frame;
 use super::{Id, Protocol};
@@ -236,7 +237,7 @@ impl Protocol {
     pub(super) fn kick(&mut self, id: Id) {
         let peer = &self.peers[id];
         if peer.is_open() && !peer.out.blocked {
-            self.transmit(id);
+            self.transmit(id, false);
         }
         let out = &self.peers[id].out;
         if out.held || out.blocked {
@@ -244,29 +245,48 @@ impl Protocol {
         }
     }
 
-    /// Sends the queued frames that are short, and returns whether the lane took them all.
-    fn transmit(&mut self, id: Id) -> bool {
+    /// Sends what is queued, the jobs too if this is a `turn`.
+    ///
+    /// Frames without a payload go first. The senders of the others take turns at being first, since
+    /// any of them can keep the lane full.
+    fn transmit(&mut self, id: Id, turn: bool) {
         let peer = &mut *self.peers[id];
+        let first = peer.first_sender;
         let signalled = peer.out.send_control()
             && peer.credits.send(&mut peer.out)
             && peer.stream_in.acknowledge(&mut peer.out);
-        signalled
-            && self.transmit_tagged(id)
-            && self.transmit_transfers(id)
-            && self.transmit_stream(id)
-            && self.transmit_flush(id)
+        if !signalled || !self.transmit_flush(id) {
+            return;
+        }
+        for sender in (first..SENDERS).chain(0..first) {
+            let before = self.peers[id].out.frames;
+            match sender {
+                0 => self.transmit_tagged(id),
+                1 => self.transmit_transfers(id),
+                2 => self.transmit_stream(id),
+                3 if turn => drop(self.run_jobs(id, Queue::Short)),
+                4 if turn => drop(self.run_jobs(id, Queue::Long)),
+                _ => {}
+            }
+            let peer = &mut self.peers[id];
+            if peer.out.blocked {
+                peer.first_sender = (sender + u8::from(peer.out.frames != before)) % SENDERS;
+                return;
+            }
+        }
+        self.transmit_flush(id);
     }
 
     #[inline(never)]
     fn do_chores(&mut self, id: Id) -> bool {
         let peer = &mut self.peers[id];
         let asked = std::mem::take(&mut peer.chores);
-        let sent = peer.out.sent;
+        let frames = peer.out.frames;
         peer.out.blocked = false;
         // Copies come first, so that their acknowledgements leave in this turn.
         self.fetch_hastened(id);
-        let mut worked = self.run_copies(id);
-        worked |= self.transmit(id) && self.run_sends(id);
+        let mut worked = self.run_jobs(id, Queue::Copies);
+        self.transmit(id, true);
 
         let peer = &mut self.peers[id];
         if peer.out.flush() && !peer.leaving.is_empty() {
@@ -279,13 +299,14 @@ impl Protocol {
             }
             self.peers[id].leaving = leaving;
         }
-        worked |= asked || self.peers[id].out.sent != sent;
+        worked |= asked || self.peers[id].out.frames != frames;
         self.settle_flushes(id);
         self.settle_close(id);
         worked
     }
 }
 
+const SENDERS: u8 = 5;
 const FRAMES_PER_TURN: usize = 256;
 /// About a tenth of a millisecond of copying.
 pub(super) const BYTES_PER_TURN: usize = 1 << 20;

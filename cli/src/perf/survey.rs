@@ -16,37 +16,17 @@ pub fn run(args: &Args, server_cpu: Option<usize>) -> Result<()> {
     if let Some(option) = args.option_of_one_test() {
         bail!("{option} needs a test: name one with -t");
     }
-    let transports = transports()?;
+    let transports = LocalWorker::new()?.transports();
     row(["transport", "test", "size", "median (us)", "MiB/s", "messages/s"])?;
-    for (transport, left_out) in transports {
-        let reason = match left_out {
-            Some(reason) => reason,
-            None => match survey(transport, args, server_cpu) {
-                Ok(()) => continue,
-                Err(error) if error_kind(&error) == Some(ErrorKind::Incompatible) => {
-                    format!("{error:#}")
-                }
-                Err(error) => return Err(error),
-            },
-        };
-        console::print(format_args!("{transport:<10} not usable: {reason}"))?;
+    for transport in transports {
+        match survey(transport, args, server_cpu) {
+            Err(error) if error_kind(&error) == Some(ErrorKind::Incompatible) => {
+                console::print(format_args!("{transport:<10} not usable: {error:#}"))?;
+            }
+            other => other?,
+        }
     }
     Ok(())
-}
-
-/// All that the library has, as an endpoint to the worker itself names them, each with the reason
-/// if the environment leaves it out. Whether another works shows only when it is tried.
-fn transports() -> Result<Vec<(&'static str, Option<String>)>> {
-    let worker = LocalWorker::new()?;
-    let listener = worker.listen("127.0.0.1:0")?;
-    let connecting = worker.connect(listener.local_addr());
-    // If this fails, the connect says why.
-    let _accepted = listener.accept().timeout(PROBE_TIMEOUT).wait();
-    let endpoint = connecting.wait()?;
-    let others = endpoint.passed_over().into_iter();
-    let others =
-        others.map(|it| (it.transport, Some(it.reason).filter(|it| it.contains("UCP_TRANSPORTS"))));
-    Ok(endpoint.transport().map(|name| (name, None)).into_iter().chain(others).collect())
 }
 
 fn survey(transport: &'static str, args: &Args, server_cpu: Option<usize>) -> Result<()> {
@@ -101,7 +81,6 @@ impl Observer for Unobserved {
     }
 }
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 

@@ -258,8 +258,8 @@ impl Protocol {
         }
     }
 
-    /// Sends the resolves and gets that have slots. Returns false if the lane is full.
-    pub(in crate::protocol) fn transmit_transfers(&mut self, peer: Id) -> bool {
+    /// Sends the resolves and gets that have slots.
+    pub(in crate::protocol) fn transmit_transfers(&mut self, peer: Id) {
         while let Some(&id) = self.peers[peer].initiator.unrouted.front()
             && self.try_route(peer, id)
         {
@@ -279,7 +279,6 @@ impl Protocol {
             }
             initiator.gets.pop_front();
         }
-        !out.blocked
     }
 
     /// Whether a transfer is waiting for a slot.

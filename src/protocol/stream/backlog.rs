@@ -20,6 +20,10 @@ struct Block {
 }
 
 impl Backlog {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0

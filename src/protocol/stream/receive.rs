@@ -10,7 +10,7 @@ use crate::memory::Held;
 use crate::protocol::credit::Class;
 use crate::protocol::outlet::Outlet;
 use crate::protocol::request::Op;
-use crate::protocol::service::Step;
+use crate::protocol::service::{BYTES_PER_TURN, Step};
 use crate::protocol::slots::Slot;
 use crate::protocol::table::enqueue;
 use crate::protocol::wire::Frame;
@@ -23,6 +23,11 @@ pub(in crate::protocol) struct Inbound {
     backlog: Backlog,
     /// How the stream ends, after the backlog.
     end: Option<Result<(), Error>>,
+    /// Much has been given back. If the next receive wants more still, it leaves everything in the
+    /// backlog until that is enough, or a loop that keeps dropping it would copy it all each time.
+    hoarding: bool,
+    /// How much that receive wants.
+    pub awaited: usize,
     /// How much of the lent piece in front has been taken.
     taken: usize,
     /// The pieces that are arriving belong to a send that was withdrawn.
@@ -130,6 +135,15 @@ impl Protocol {
         let inbound = &mut self.peers[peer].stream_in;
         let Some((receive, room)) = self.requests[id].stream_room() else { return false };
         let wanted = room.len();
+        if inbound.hoarding {
+            inbound.hoarding =
+                receive.all && inbound.end.is_none() && inbound.backlog.len() < wanted;
+            inbound.awaited = if inbound.hoarding { wanted } else { 0 };
+            if inbound.hoarding {
+                self.refund(peer, Class::Stream, 0);
+                return false;
+            }
+        }
         let moved = inbound.backlog.pop(room, &mut self.recycler);
         receive.filled += moved;
         let Receive { filled, all } = *receive;
@@ -165,17 +179,20 @@ impl Protocol {
         let reader = self.next_reader(peer);
         let state = &mut *self.peers[peer];
         let (lane, backlog) = (&mut *state.out.lane, &mut state.stream_in.backlog);
-        let Some((id, (receive, room))) =
-            reader.and_then(|id| Some((id, self.requests[id].stream_room()?)))
+        let Some((id, (receive, room))) = reader
+            .filter(|_| backlog.is_empty())
+            .and_then(|id| Some((id, self.requests[id].stream_room()?)))
         else {
             if self.delivered && backlog.is_empty() && len >= WORTH_WAITING {
                 return None;
             }
             let moved = backlog.push(len, &mut self.recycler, |room| write(lane, room));
             self.spend(peer, Class::Stream, moved, true);
+            if reader.is_some() {
+                self.fill_stream(peer);
+            }
             return Some(moved);
         };
-        debug_assert!(backlog.is_empty(), "a waiting receive has taken the backlog");
         let wanted = room.len();
         let moved = write(lane, room.part(0, len));
         receive.filled += moved;
@@ -245,11 +262,10 @@ impl Protocol {
                     self.peers[peer].stream_in.withdrawn = true;
                 }
                 Err(Denied::Revoked) => self.end_stream(peer, Err(cut())),
-                Err(Denied::Gone) => {
-                    let error = Error::new(ErrorKind::PeerLost, "the peer left during a send");
-                    self.end_stream(peer, Err(error));
+                // If the sender has gone, the frames behind this one say how its stream ended.
+                Err(Denied::Gone | Denied::Unavailable(_)) => {
+                    self.peers[peer].stream_in.unreadable = true
                 }
-                Err(Denied::Unavailable(_)) => self.peers[peer].stream_in.unreadable = true,
             }
         }
         self.skip_stream(peer, left - moved);
@@ -300,7 +316,9 @@ impl Protocol {
             std::mem::replace(&mut slot.op, Op::Waiting)
         {
             let bytes = slot.data.span().part(0, filled);
-            self.peers[peer].stream_in.backlog.unpop(bytes, &mut self.recycler);
+            let inbound = &mut self.peers[peer].stream_in;
+            inbound.backlog.unpop(bytes, &mut self.recycler);
+            inbound.hoarding = filled > BYTES_PER_TURN;
             self.store_again(peer, Class::Stream, filled);
         }
         self.fill_stream(peer);

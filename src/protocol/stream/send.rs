@@ -106,8 +106,8 @@ impl Protocol {
         id
     }
 
-    /// Sends or lends what there is credit for. Returns false if the lane is full.
-    pub(in crate::protocol) fn transmit_stream(&mut self, peer: Id) -> bool {
+    /// Sends or lends what there is credit for.
+    pub(in crate::protocol) fn transmit_stream(&mut self, peer: Id) {
         let mut copied = 0;
         let waiting = &mut self.peers[peer].stream_out.waiting;
         while waiting.pop_front_if(|(id, _)| !self.requests.is_pending(*id)).is_some() {}
@@ -166,7 +166,6 @@ impl Protocol {
                 self.finish_when_gone(peer, id);
             }
         }
-        !self.peers[peer].out.blocked
     }
 
     pub(in crate::protocol) fn on_stream_taken(
@@ -197,14 +196,15 @@ impl Protocol {
         Ok(())
     }
 
-    /// Queues again whatever has not been claimed, to go in frames.
+    /// Queues again whatever has not been claimed. The newest goes first, or the reader could take an
+    /// older send for withdrawn and claim the next.
     #[cold]
     fn recall_lent(&mut self, peer: Id) {
         let stream = &mut self.peers[peer].stream_out;
         for (id, _) in stream.waiting.drain(..).rev() {
             stream.queue.push_front(id);
         }
-        for &id in &stream.queue {
+        for &id in stream.queue.iter().rev() {
             if let Some(Op::StreamSend(send)) = self.requests.pending(id).map(|slot| &mut slot.op) {
                 send.recall();
             }
@@ -253,11 +253,10 @@ impl Protocol {
         }
     }
 
-    /// Stops the sends of a stream whose reader has closed, without letting it seem complete.
+    /// Stops the sends of a stream whose reader has closed or gone, without letting it seem complete.
     pub(in crate::protocol) fn abandon_stream(&mut self, peer: Id, error: &Error) {
-        let stream = &self.peers[peer].stream_out;
-        let sends = stream.waiting.iter().map(|(id, _)| *id).chain(stream.queue.iter().copied());
-        for id in sends.collect::<Vec<_>>() {
+        self.recall_lent(peer);
+        for id in self.peers[peer].stream_out.queue.clone() {
             if self.requests.is_pending(id) {
                 self.cancel_stream_send(peer, id, error.clone());
                 let slot = &self.requests[id];

@@ -308,7 +308,7 @@ impl Protocol {
                 let cost = len.saturating_add(MESSAGE_OVERHEAD);
                 let fits = cost <= self.budget.free_bytes();
                 let Some(Ok(storage)) = fits.then(|| self.context.allocate(len, false)) else {
-                    return self.budget.starve(peer);
+                    return self.await_bytes(peer, cost);
                 };
                 message.charged = cost;
                 self.budget.charge_bytes(cost);

@@ -103,8 +103,8 @@ impl Protocol {
         id
     }
 
-    /// Sends or announces the queued messages. Returns false if the lane is full.
-    pub(in crate::protocol) fn transmit_tagged(&mut self, peer: Id) -> bool {
+    /// Sends or announces the queued messages.
+    pub(in crate::protocol) fn transmit_tagged(&mut self, peer: Id) {
         while let state = &mut *self.peers[peer]
             && let Some(&id) = state.tagged_out.queue.front()
         {
@@ -145,7 +145,6 @@ impl Protocol {
         if tagged_out.hasten && !out.blocked {
             tagged_out.hasten = !out.signal(Frame::Hasten { below: tagged_out.next_seq });
         }
-        !out.blocked
     }
 
     /// The receiver wants a message in frames from its start, or with no attempt, wants no more.
