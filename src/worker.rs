@@ -7,7 +7,7 @@ use crate::engine::{Handle, Owner};
 use crate::memory::Held;
 use crate::{
     Access, Address, Buffer, Builder, Context, Destination, Endpoint, EndpointId, Error, ErrorKind,
-    Failure, Listener, Local, Mode, Request, Result, Shared, TagPattern, Window, op,
+    Failure, Listener, Local, Mode, PassedOver, Request, Result, Shared, TagPattern, Window, op,
 };
 
 /// A worker for any threads and any executor.
@@ -136,6 +136,11 @@ impl<M: Mode> GenericWorker<M> {
     /// The names of the transports that this worker may use, best first.
     pub fn transports(&self) -> Vec<&'static str> {
         self.handle.enter(|engine| engine.protocol.routes.order.clone()).unwrap_or_default()
+    }
+
+    /// The transports that this worker may not use, and why.
+    pub fn unused_transports(&self) -> Vec<PassedOver> {
+        self.handle.enter(|engine| engine.protocol.routes.unused.clone()).unwrap_or_default()
     }
 
     /// The context, with which more workers can be built.

@@ -16,17 +16,21 @@ pub fn run(args: &Args, server_cpu: Option<usize>) -> Result<()> {
     if let Some(option) = args.option_of_one_test() {
         bail!("{option} needs a test: name one with -t");
     }
-    let transports = LocalWorker::new()?.transports();
+    let worker = LocalWorker::new()?;
     row(["transport", "test", "size", "median (us)", "MiB/s", "messages/s"])?;
-    for transport in transports {
+    for transport in worker.transports() {
         match survey(transport, args, server_cpu) {
             Err(error) if error_kind(&error) == Some(ErrorKind::Incompatible) => {
-                console::print(format_args!("{transport:<10} not usable: {error:#}"))?;
+                unusable(transport, &format!("{error:#}"))?;
             }
             other => other?,
         }
     }
-    Ok(())
+    worker.unused_transports().iter().try_for_each(|it| unusable(it.transport, &it.reason))
+}
+
+fn unusable(transport: &str, reason: &str) -> Result<()> {
+    console::print(format_args!("{transport:<10} not usable: {reason}"))
 }
 
 fn survey(transport: &'static str, args: &Args, server_cpu: Option<usize>) -> Result<()> {
