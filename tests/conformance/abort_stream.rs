@@ -212,6 +212,20 @@ fn a_receive_that_is_aborted_and_then_dropped_consumes_nothing<M: Mode>(lab: &La
     assert_eq!(lab.ok(next).0, b"abcde");
 }
 
+/// S3, P5.2.
+fn a_detached_receive_consumes_its_bytes_and_makes_way<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.pair();
+    for len in [3, MIB] {
+        let bytes = pattern(0, 2 * len + 5);
+        let ended = b.stream_recv_exact(vec![0; len]);
+        b.stream_recv_exact(vec![0; len]).detach();
+        a.stream_send(bytes).detach();
+        lab.until(|| ended.is_finished());
+        ended.detach();
+        lab.assert_reads(&b, &bytes[2 * len..]);
+    }
+}
+
 /// A4: a `select!` loop, on a buffer that is larger than the stream's backlog.
 fn an_exact_receive_that_is_dropped_again_and_again_still_fills<M: Mode>(lab: &Lab<M>) {
     let (a, b) = lab.pair_with(|it| it.memory_budget(0));
@@ -236,5 +250,6 @@ conformance!(
     an_aborted_receive_keeps_its_bytes_and_the_next_goes_on_from_there,
     a_dropped_receive_puts_its_bytes_back_even_if_it_had_ended,
     a_receive_that_is_aborted_and_then_dropped_consumes_nothing,
+    a_detached_receive_consumes_its_bytes_and_makes_way,
     an_exact_receive_that_is_dropped_again_and_again_still_fills,
 );

@@ -270,7 +270,23 @@ fn both_sides_can_abort_the_same_message<M: Mode>(lab: &Lab<M>) {
     lab.assert_works(&a, &b);
 }
 
-/// P3.5, P5.2.
+/// A1, T3.
+fn a_message_can_be_withdrawn_from_a_truncation_that_has_not_been_seen<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.pair();
+    for how in [How::Abort, How::Drop] {
+        let short = b.tag_recv_into(1, vec![BLANK]);
+        let send = a.tag_send(1, pattern(0, MIB));
+        lab.until(|| short.is_finished());
+        lab.cancel(send, How::Abort);
+        lab.ok(a.flush());
+        if let Some(result) = lab.interrupt(short, how) {
+            assert_eq!(result.unwrap_err().into_buffer().unwrap(), [BLANK]);
+        }
+        lab.assert_no_message(&a, &b);
+    }
+}
+
+/// P5.2.
 fn a_detached_receive_consumes_one_message<M: Mode>(lab: &Lab<M>) {
     let (a, b) = lab.pair();
     for len in [8, a.eager() + 1] {
@@ -300,5 +316,6 @@ conformance!(
     a_message_that_is_given_back_goes_to_a_posted_receive,
     a_receive_that_is_dropped_after_every_turn_still_gets_a_large_message,
     both_sides_can_abort_the_same_message,
+    a_message_can_be_withdrawn_from_a_truncation_that_has_not_been_seen,
     a_detached_receive_consumes_one_message,
 );

@@ -162,6 +162,23 @@ fn a_stale_put_fails_only_the_first_flush_after_it<M: Mode>(lab: &Lab<M>) {
     }
 }
 
+/// R4, with more unreported refusals than a target keeps apart.
+fn no_stale_put_goes_unreported_however_many_flushes_wait<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.staged();
+    let window = b.expose(b.blank(Store::Heap, 8));
+    let post = |key: &ucp::Key| {
+        a.put(key, 0, b"x").detach();
+        a.flush()
+    };
+    let flushes: Vec<_> = (0..600).map(|_| (post(&window.key()), post(&unknown_key()))).collect();
+    for (_, stale) in flushes {
+        lab.fails(stale, ErrorKind::InvalidKey);
+    }
+    // Those that were dropped may have had an error to pass on.
+    _ = lab.finish(a.flush());
+    lab.ok(post(&window.key()));
+}
+
 /// P5.3, A1.
 fn a_flush_ends_when_the_send_that_it_waits_for_is_aborted<M: Mode>(lab: &Lab<M>) {
     let (a, b) = lab.pair_with(|it| it.memory_budget(MIB));
@@ -186,5 +203,6 @@ conformance!(
     a_flush_does_not_hide_that_a_message_was_refused,
     a_detached_failure_is_reported_once_by_the_next_flush_or_close,
     a_stale_put_fails_only_the_first_flush_after_it,
+    no_stale_put_goes_unreported_however_many_flushes_wait,
     a_flush_ends_when_the_send_that_it_waits_for_is_aborted,
 );
