@@ -1,12 +1,12 @@
 //! A connection to one peer, and its operations.
 
+use std::fmt;
 use std::net::SocketAddr;
-use std::{fmt, mem};
 
-use crate::engine::Handle;
+use crate::engine::{Engine, Handle};
 use crate::memory::Held;
 use crate::op::{self, Operation};
-use crate::protocol::{Direction, Id, Info, Protocol};
+use crate::protocol::{Direction, Id, Info, Posted, Protocol, Verb};
 use crate::{Destination, Error, Key, Mode, Request, Result, Shared, Source, TagPattern, WorkerId};
 
 /// A connection to one peer.
@@ -48,7 +48,7 @@ impl<M: Mode> Endpoint<M> {
     /// [`Unknown`](crate::Outcome::Unknown) when only the peer can tell.
     #[inline]
     pub fn tag_send<S: Source>(&self, tag: u64, source: S) -> Request<op::Transfer<S>, M> {
-        Request::post(&self.worker, source.into_held(), |engine, data| {
+        self.post(Verb::TagSend, source, |engine, data| {
             engine.protocol.tag_send(self.peer, tag, data)
         })
     }
@@ -68,7 +68,7 @@ impl<M: Mode> Endpoint<M> {
     #[inline]
     pub fn tag_recv(&self, tag: impl Into<TagPattern>) -> Request<op::Receive, M> {
         let tag = tag.into();
-        self.start(|protocol, peer| protocol.tag_recv(Some(peer), tag, Held::Nothing))
+        self.start(|protocol, peer| protocol.tag_recv(Some(peer), tag, Held::NOTHING))
     }
 
     /// Receives the oldest matching message from this peer into `buffer`. A longer message is
@@ -85,8 +85,8 @@ impl<M: Mode> Endpoint<M> {
         buffer: D,
     ) -> Request<op::ReceiveInto<D>, M> {
         let tag = tag.into();
-        Request::post(&self.worker, buffer.into_held(), |engine, data| {
-            Some(engine.protocol.tag_recv(Some(self.peer), tag, mem::take(data)))
+        self.post(Verb::TagReceive, buffer, |engine, data| {
+            engine.protocol.tag_recv_into(Some(self.peer), tag, data)
         })
     }
 }
@@ -101,7 +101,7 @@ impl<M: Mode> Endpoint<M> {
     /// reads an error after those bytes.
     #[inline]
     pub fn stream_send<S: Source>(&self, source: S) -> Request<op::Transfer<S>, M> {
-        Request::post(&self.worker, source.into_held(), |engine, data| {
+        self.post(Verb::StreamSend, source, |engine, data| {
             engine.protocol.stream_send(self.peer, data)
         })
     }
@@ -145,8 +145,8 @@ impl<M: Mode> Endpoint<M> {
 
     #[inline]
     fn read<D: Destination>(&self, buffer: D, all: bool) -> Request<op::Read<D>, M> {
-        Request::post(&self.worker, buffer.into_held(), |engine, data| {
-            Some(engine.protocol.stream_recv(self.peer, mem::take(data), all))
+        self.post(Verb::StreamReceive, buffer, |engine, data| {
+            engine.protocol.stream_recv(self.peer, data, all)
         })
     }
 }
@@ -198,7 +198,7 @@ impl<M: Mode> Endpoint<M> {
         offset: usize,
         buffer: B,
     ) -> Request<op::Transfer<B>, M> {
-        Request::post(&self.worker, buffer.into_held(), |engine, data| {
+        self.post(direction.verb(), buffer, |engine, data| {
             engine.keep_up();
             engine.protocol.transfer(direction, self.peer, key, offset, data)
         })
@@ -307,8 +307,21 @@ impl<M: Mode> Endpoint<M> {
         self.worker.enter(|engine| work(&mut engine.protocol, self.peer))
     }
 
+    #[inline(always)]
+    fn post<O: Operation>(
+        &self,
+        verb: Verb,
+        buffer: O::Buffer,
+        post: impl FnOnce(&mut Engine, Held) -> Posted<O::Brief>,
+    ) -> Request<O, M> {
+        Request::post(&self.worker, (verb, Some(self.peer)), buffer, post)
+    }
+
     #[inline]
-    fn start<O: Operation>(&self, start: impl FnOnce(&mut Protocol, Id) -> Id) -> Request<O, M> {
+    fn start<O: Operation<Buffer = ()>>(
+        &self,
+        start: impl FnOnce(&mut Protocol, Id) -> Id,
+    ) -> Request<O, M> {
         Request::start(&self.worker, |engine| start(&mut engine.protocol, self.peer))
     }
 

@@ -1,15 +1,13 @@
 //! An error that carries the operation's buffer.
 
-use std::marker::PhantomData;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::{fmt, io};
 
 use futures_channel::oneshot;
 
 use crate::engine::block_on;
-use crate::memory::Held;
-use crate::{Error, ErrorKind, Outcome, Source};
+use crate::{Error, ErrorKind, Outcome};
 
 /// A failed operation's [`Error`], together with the buffer that it was given.
 ///
@@ -86,35 +84,34 @@ impl<B> From<Failure<B>> for io::Error {
 /// # Cancel safety
 /// Dropping it frees the buffer, once that is quiet.
 #[must_use = "dropping it gives up the buffer"]
-pub struct Reclaim<B> {
-    receiver: oneshot::Receiver<Held>,
-    buffer: PhantomData<fn() -> B>,
-}
+pub struct Reclaim<B>(oneshot::Receiver<B>);
 
 impl<B> Reclaim<B> {
-    /// With no receiver, the buffer is out of this process's reach.
-    pub(crate) fn new(receiver: Option<oneshot::Receiver<Held>>) -> Self {
-        Self { receiver: receiver.unwrap_or_else(|| oneshot::channel().1), buffer: PhantomData }
-    }
-}
-
-impl<B: Source> Reclaim<B> {
     /// The result, if there is one yet.
     pub fn test(&mut self) -> Option<Result<B, Error>> {
-        self.receiver.try_recv().transpose().map(arrived)
+        self.0.try_recv().map_err(lost).transpose()
     }
 
     /// Blocks until there is a result. Another thread must be driving the worker.
     pub fn wait(self) -> Result<B, Error> {
         block_on(self)
     }
+
+    pub(crate) fn new(receiver: oneshot::Receiver<B>) -> Self {
+        Self(receiver)
+    }
+
+    /// For a buffer that has been handed over already, or that is another process's.
+    pub(crate) fn never() -> Self {
+        Self(oneshot::channel().1)
+    }
 }
 
-impl<B: Source> Future for Reclaim<B> {
+impl<B> Future for Reclaim<B> {
     type Output = Result<B, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Poll::Ready(arrived(ready!(Pin::new(&mut self.receiver).poll(cx))))
+        Pin::new(&mut self.0).poll(cx).map_err(lost)
     }
 }
 
@@ -124,7 +121,6 @@ impl<B> fmt::Debug for Reclaim<B> {
     }
 }
 
-fn arrived<B: Source>(held: Result<Held, oneshot::Canceled>) -> Result<B, Error> {
-    let lost = || Error::new(ErrorKind::Closed, "no worker holds the buffer").during("reclaim");
-    held.ok().and_then(B::from_held).ok_or_else(lost)
+fn lost(_: oneshot::Canceled) -> Error {
+    Error::new(ErrorKind::Closed, "no worker holds the buffer").during("reclaim")
 }

@@ -3,19 +3,19 @@
 
 use std::marker::PhantomData;
 
-use self::sealed::{Conclude, Taker};
+use self::sealed::{Conclude, Restorer, Taker};
 use crate::engine::Handle;
-use crate::memory::Held;
-use crate::protocol::{Ending, Id, Protocol, Value};
+use crate::memory::Owner;
+use crate::protocol::{Ending, Landing, Posted, Reading, Value};
 use crate::{
-    ConnectionRequest, Destination, Endpoint, Envelope, Error, Failure, Message, Mode, Received,
-    Reclaim, Source,
+    Buffer, ConnectionRequest, Destination, Endpoint, Envelope, Error, Failure, Message, Mode,
+    Received, Reclaim, Source,
 };
 
 /// A kind of request.
 pub trait Operation: Yields + Conclude {}
 
-/// What a kind of request yields.
+/// What a kind of request holds and yields.
 ///
 /// It stands apart from [`Operation`], with no bound on the buffer, because the compiler forgets
 /// that a buffer is `'static` when it checks that a task is `Send`:
@@ -26,78 +26,209 @@ pub trait Operation: Yields + Conclude {}
 /// }
 /// ```
 pub trait Yields {
+    /// What the request was given, or `()`.
+    type Buffer;
+    /// What the commonest success adds to the buffer.
+    #[doc(hidden)]
+    type Brief: Copy + Send + Sync;
     /// The request's result.
     type Output<M: Mode>;
 }
 
 pub(crate) mod sealed {
-    use super::{Ending, Handle, Id, Mode, Protocol, Yields};
+    use super::{Ending, Handle, Mode, Yields};
+    use crate::memory::{Held, Hold};
+    use crate::protocol::{Id, Posted, Protocol};
 
     /// An ended request, under its worker's lock.
     pub struct Taker<'a>(pub(crate) &'a mut Protocol, pub(crate) Id);
 
-    pub trait Conclude: Yields {
-        /// `worker` is needed only for an ending that holds an endpoint.
-        fn conclude<M: Mode>(ending: Ending, worker: Option<&Handle<M>>) -> Self::Output<M>;
+    /// The bytes of a request that has no slot, under its worker's lock.
+    pub struct Restorer<'a>(pub(crate) &'a mut Protocol, pub(crate) Held);
 
-        /// Takes an ended request's result if it is of the common sort, without an `Ending`.
-        fn take<M: Mode>(taker: Taker<'_>) -> Option<Self::Output<M>>;
+    pub trait Conclude: Yields<Buffer: Hold> {
+        /// Whether a request that ended at once has something to give back if it is dropped.
+        const RECEIVES: bool = false;
+
+        /// Gives such a request a slot.
+        fn restore(_restorer: Restorer<'_>, brief: Self::Brief) -> Posted<Self::Brief> {
+            Posted::Ended(brief)
+        }
+
+        /// Says that its result is being handed over.
+        fn hand_over<M: Mode>(_worker: &Handle<M>, _brief: Self::Brief) {}
+
+        /// Vacates the slot if the result is such a success. That is far cheaper than an `Ending`.
+        fn take(_taker: Taker<'_>) -> Option<Self::Brief> {
+            None
+        }
+
+        fn succeed<M: Mode>(buffer: Self::Buffer, brief: Self::Brief) -> Self::Output<M>;
+
+        /// Makes any result. There is no buffer, and no worker, if the result was taken before.
+        fn conclude<M: Mode>(
+            buffer: Option<Self::Buffer>,
+            ending: Ending,
+            worker: Option<&Handle<M>>,
+        ) -> Self::Output<M>;
     }
 }
 
-macro_rules! operations {
-    ($($(#[$doc:meta])* $name:ident$(<$b:ident: $bound:ident>)? -> $output:ty = |$ending:pat_param, $worker:pat_param| $body:expr $(, or |$protocol:ident, $id:ident| $take:expr)?;)*) => {$(
+/// A send, a put or a get: `Result<B, Failure<B>>`.
+#[derive(Debug)]
+pub struct Transfer<B>(PhantomData<fn() -> B>);
+
+impl<B: Source> Operation for Transfer<B> {}
+
+impl<B> Yields for Transfer<B> {
+    type Buffer = B;
+    type Brief = ();
+    type Output<M: Mode> = Result<B, Failure<B>>;
+}
+
+impl<B: Source> Conclude for Transfer<B> {
+    #[inline(always)]
+    fn take(Taker(protocol, id): Taker<'_>) -> Option<()> {
+        protocol.take_success(id).then_some(())
+    }
+
+    #[inline(always)]
+    fn succeed<M: Mode>(buffer: B, (): ()) -> Self::Output<M> {
+        Ok(buffer)
+    }
+
+    fn conclude<M: Mode>(
+        buffer: Option<B>,
+        ending: Ending,
+        _: Option<&Handle<M>>,
+    ) -> Self::Output<M> {
+        or_failure(buffer, ending.error)
+    }
+}
+
+/// A tagged receive into a buffer: `Result<Received<D>, Failure<D>>`.
+#[derive(Debug)]
+pub struct ReceiveInto<D>(PhantomData<fn() -> D>);
+
+impl<D: Destination> Operation for ReceiveInto<D> {}
+
+impl<D> Yields for ReceiveInto<D> {
+    type Buffer = D;
+    type Brief = Landing;
+    type Output<M: Mode> = Result<Received<D>, Failure<D>>;
+}
+
+impl<D: Destination> Conclude for ReceiveInto<D> {
+    const RECEIVES: bool = true;
+
+    fn restore(Restorer(protocol, data): Restorer<'_>, landing: Landing) -> Posted<Landing> {
+        Posted::Slot(protocol.restore_landed(data, landing))
+    }
+
+    #[inline(always)]
+    fn take(Taker(protocol, id): Taker<'_>) -> Option<Landing> {
+        protocol.take_landed(id)
+    }
+
+    #[inline(always)]
+    fn succeed<M: Mode>(buffer: D, landing: Landing) -> Self::Output<M> {
+        Ok(received(buffer, landing.envelope))
+    }
+
+    fn conclude<M: Mode>(
+        buffer: Option<D>,
+        mut ending: Ending,
+        _: Option<&Handle<M>>,
+    ) -> Self::Output<M> {
+        let envelope = ending.land();
+        let buffer = or_failure(buffer, ending.error)?;
+        Ok(received(buffer, envelope.expect("a receive has a message or an error")))
+    }
+}
+
+/// A stream receive: the buffer and the number of bytes, as `Result<(D, usize), Failure<D>>`.
+#[derive(Debug)]
+pub struct Read<D>(PhantomData<fn() -> D>);
+
+impl<D: Destination> Operation for Read<D> {}
+
+impl<D> Yields for Read<D> {
+    type Buffer = D;
+    type Brief = Reading;
+    type Output<M: Mode> = Result<(D, usize), Failure<D>>;
+}
+
+impl<D: Destination> Conclude for Read<D> {
+    const RECEIVES: bool = true;
+
+    fn restore(Restorer(protocol, data): Restorer<'_>, reading: Reading) -> Posted<Reading> {
+        Posted::Slot(protocol.restore_read(data, reading))
+    }
+
+    #[inline(always)]
+    fn hand_over<M: Mode>(worker: &Handle<M>, reading: Reading) {
+        worker.enter(|engine| engine.protocol.hand_over_read(reading));
+    }
+
+    #[inline(always)]
+    fn take(Taker(protocol, id): Taker<'_>) -> Option<Reading> {
+        protocol.take_read(id)
+    }
+
+    #[inline(always)]
+    fn succeed<M: Mode>(buffer: D, reading: Reading) -> Self::Output<M> {
+        Ok((buffer, reading.len))
+    }
+
+    fn conclude<M: Mode>(
+        buffer: Option<D>,
+        ending: Ending,
+        _: Option<&Handle<M>>,
+    ) -> Self::Output<M> {
+        let len = if let Value::Count(len) = ending.value { len } else { 0 };
+        Ok((or_failure(buffer, ending.error)?, len))
+    }
+}
+
+macro_rules! without_buffer {
+    ($($(#[$doc:meta])* $name:ident -> $output:ty = |$ending:ident, $worker:pat_param| $body:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Debug)]
-        pub struct $name$(<$b>)?(PhantomData<fn($($b)?)>);
+        pub enum $name {}
 
-        impl$(<$b: $bound>)? Operation for $name$(<$b>)? {}
+        impl Operation for $name {}
 
-        impl$(<$b>)? Yields for $name$(<$b>)? {
+        impl Yields for $name {
+            type Buffer = ();
+            type Brief = std::convert::Infallible;
             type Output<M: Mode> = $output;
         }
 
-        impl$(<$b: $bound>)? Conclude for $name$(<$b>)? {
-            #[inline(always)]
-            fn conclude<M: Mode>($ending: Ending, $worker: Option<&Handle<M>>) -> Self::Output<M> {
-                $body
+        impl Conclude for $name {
+            fn succeed<M: Mode>((): (), brief: Self::Brief) -> Self::Output<M> {
+                match brief {}
             }
 
-            #[inline(always)]
-            fn take<M: Mode>(_taker: Taker<'_>) -> Option<Self::Output<M>> {
-                None$(.or_else(|| {
-                    let Taker($protocol, $id) = _taker;
-                    $take
-                }))?
+            fn conclude<M: Mode>(_: Option<()>, $ending: Ending, $worker: Option<&Handle<M>>) -> Self::Output<M> {
+                $body
             }
         }
     )*};
 }
 
-operations! {
-    /// A send, a put, a get or a revoke: `Result<B, Failure<B>>`.
-    Transfer<B: Source> -> Result<B, Failure<B>> = |ending, _| buffer(ending),
-        or |protocol, id| protocol.take_buffer(id).map(|data| Ok(typed(data)));
-
+without_buffer! {
     /// A library-sized tagged receive: `Result<Message, Error>`.
     Receive -> Result<Message, Error> = |ending, _| match ending.value {
         Value::Message(envelope, payload) => Ok(Message { envelope, payload }),
         _ => Err(error(ending.error)),
     };
 
-    /// A tagged receive into a buffer: `Result<Received<D>, Failure<D>>`.
-    ReceiveInto<D: Destination> -> Result<Received<D>, Failure<D>> = |mut ending, _| {
-        match ending.land().filter(|_| ending.error.is_none()) {
-            Some(envelope) => Ok(received(ending.data, envelope)),
-            None => Err(failure(ending)),
-        }
-    }, or |protocol, id| protocol.take_landed(id).map(|(data, envelope)| Ok(received(data, envelope)));
-
-    /// A stream receive: the buffer and the number of bytes, as `Result<(D, usize), Failure<D>>`.
-    Read<D: Destination> -> Result<(D, usize), Failure<D>> = |ending, _| {
-        let len = if let Value::Count(len) = ending.value { len } else { 0 };
-        buffer(ending).map(|buffer| (buffer, len))
-    }, or |protocol, id| protocol.take_read(id).map(|(data, len)| Ok((typed(data), len)));
+    /// A revoke: `Result<Buffer, Failure<Buffer>>`.
+    Revoke -> Result<Buffer, Failure<Buffer>> = |ending, _| match (ending.owner, ending.value) {
+        (Owner::Buffer(buffer), _) => Ok(buffer),
+        (_, Value::Later(later)) => Err(Failure::new(error(ending.error), Err(Reclaim::new(later)))),
+        _ => or_failure(None, ending.error),
+    };
 
     /// A flush, a close, a shutdown or a wait for readiness: `Result<(), Error>`.
     Done -> Result<(), Error> = |ending, _| ending.error.map_or(Ok(()), Err);
@@ -106,47 +237,31 @@ operations! {
     Closed -> Error = |ending, _| error(ending.error);
 
     /// A connect: `Result<Endpoint, Error>`.
-    Connect -> Result<Endpoint<M>, Error> = |ending, worker| endpoint(ending, worker);
+    Connect -> Result<Endpoint<M>, Error> = |ending, worker| match (ending.value, worker) {
+        (Value::Peer(peer), Some(worker)) => Ok(Endpoint::with_hold(worker.clone(), peer)),
+        _ => Err(error(ending.error)),
+    };
 
     /// A wait for a connection to accept or reject: `Result<ConnectionRequest, Error>`.
     Incoming -> Result<ConnectionRequest<M>, Error> = |ending, worker| {
-        endpoint(ending, worker).map(ConnectionRequest::new)
+        Connect::conclude::<M>(None, ending, worker).map(ConnectionRequest::new)
     };
 
     /// An accept: `Result<Endpoint, Error>`.
     Accept -> Result<Endpoint<M>, Error> = |ending, worker| {
-        Incoming::conclude::<M>(ending, worker).map(ConnectionRequest::accept)
+        Incoming::conclude::<M>(None, ending, worker).map(ConnectionRequest::accept)
     };
 }
 
 #[inline(always)]
-fn buffer<B: Source>(ending: Ending) -> Result<B, Failure<B>> {
-    if ending.error.is_some() {
-        return Err(failure(ending));
-    }
-    Ok(typed(ending.data))
+fn received<D>(buffer: D, Envelope { tag, len, sender }: Envelope) -> Received<D> {
+    Received { buffer, len, tag, sender }
 }
 
-#[inline(always)]
-fn received<D: Source>(data: Held, Envelope { tag, len, sender }: Envelope) -> Received<D> {
-    Received { buffer: typed(data), len, tag, sender }
-}
-
-#[inline(always)]
-fn typed<B: Source>(data: Held) -> B {
-    B::from_held(data).expect("a request gives back the type that it was given")
-}
-
-#[cold]
-fn failure<B: Source>(ending: Ending) -> Failure<B> {
-    let later = if let Value::Later(receiver) = ending.value { Some(receiver) } else { None };
-    Failure::new(error(ending.error), B::from_held(ending.data).ok_or_else(|| Reclaim::new(later)))
-}
-
-fn endpoint<M: Mode>(ending: Ending, worker: Option<&Handle<M>>) -> Result<Endpoint<M>, Error> {
-    match (ending.value, worker) {
-        (Value::Peer(peer), Some(worker)) => Ok(Endpoint::with_hold(worker.clone(), peer)),
-        _ => Err(error(ending.error)),
+fn or_failure<B>(buffer: Option<B>, failure: Option<Error>) -> Result<B, Failure<B>> {
+    match (buffer, failure) {
+        (Some(buffer), None) => Ok(buffer),
+        (buffer, failure) => Err(Failure::new(error(failure), buffer.ok_or_else(Reclaim::never))),
     }
 }
 

@@ -1,15 +1,16 @@
 //! The handle of one operation.
 
 use std::fmt;
+use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use crate::engine::{Engine, Handle};
-use crate::memory::Held;
-use crate::op::sealed::Taker;
+use crate::engine::{Core, Engine, Handle};
+use crate::memory::{Held, Hold, Owner};
+use crate::op::sealed::{Restorer, Taker};
 use crate::op::{self, Operation, Yields};
-use crate::protocol::{Ending, Id, Protocol};
+use crate::protocol::{Ending, Id, Posted, Protocol, Verb};
 use crate::{Endpoint, Error, ErrorKind, Mode, Shared};
 
 /// An operation that has started, and holds its buffer until it ends.
@@ -22,93 +23,127 @@ use crate::{Endpoint, Error, ErrorKind, Mode, Shared};
 /// aborted. To let one finish instead, [`detach`](Self::detach) it.
 #[must_use = "dropping a request cancels it; await it, wait for it or detach it"]
 pub struct Request<O: Yields, M: Mode = Shared> {
-    /// Its place in its worker, until the result is taken.
-    slot: Option<Slot<M>>,
-    /// The result of a request that ended when it was posted, and so has no slot.
-    ready: Option<O::Output<M>>,
+    /// None if it needs nothing more of its worker.
+    link: Option<Link<O, M>>,
+    /// Its result, if it ended when it was posted. Otherwise it has a slot.
+    brief: Option<O::Brief>,
+    /// None once the result has been taken. While there is a slot the worker may be using the
+    /// bytes, so this is neither touched nor dropped.
+    buffer: Option<O::Buffer>,
 }
 
-struct Slot<M: Mode> {
+struct Link<O: Yields, M: Mode> {
     worker: Handle<M>,
+    /// Its slot. It is not looked at if the request has none, or in a forked child.
     id: Id,
     polled: bool,
-}
-
-impl<M: Mode> Slot<M> {
-    /// Parts with a request that will not be taken.
-    #[inline(never)]
-    fn leave(&self, how: fn(&mut Protocol, Id)) {
-        self.worker.enter(|engine| {
-            engine.stop_driving(self.id);
-            how(&mut engine.protocol, self.id);
-        });
-    }
-
-    /// Takes any result. There is none in a forked child.
-    #[inline(never)]
-    fn conclude<O: Operation>(self) -> O::Output<M> {
-        let ending = self.worker.enter(|engine| engine.protocol.take(self.id));
-        O::conclude::<M>(ending.unwrap_or_else(|| forked(Held::Nothing)), Some(&self.worker))
-    }
+    /// `Request::leave`, for which `Drop` cannot have the bounds.
+    leave: fn(&mut Request<O, M>, fn(&mut Protocol, Id)),
 }
 
 impl<O: Yields, M: Mode> Drop for Request<O, M> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(slot) = &self.slot {
-            slot.leave(Protocol::discard);
+        if let Some(link) = &self.link {
+            (link.leave)(self, Protocol::discard);
         }
     }
 }
 
 impl<O: Operation, M: Mode> Request<O, M> {
-    /// Posts an operation that either takes `data` and returns its slot, or has succeeded.
+    /// Posts an operation. If its buffer cannot be used, it fails in the name of `verb` and `peer`.
     #[inline(always)]
+    #[expect(unsafe_code)]
     pub(crate) fn post(
         worker: &Handle<M>,
-        mut data: Held,
-        post: impl FnOnce(&mut Engine, &mut Held) -> Option<Id>,
+        (verb, peer): (Verb, Option<Id>),
+        buffer: O::Buffer,
+        post: impl FnOnce(&mut Engine, Held) -> Posted<O::Brief>,
     ) -> Self {
-        let ending = match worker.enter(|engine| post(engine, &mut data)) {
-            Some(Some(id)) => {
-                // It holds nothing now, and needs no drop.
-                std::mem::forget(data);
-                return Self {
-                    slot: Some(Slot { worker: worker.clone(), id, polled: false }),
-                    ready: None,
-                };
-            }
-            Some(None) => O::conclude::<M>(Ending::new(data, None), None),
-            None => O::conclude::<M>(forked(data), None),
+        // Should the protocol panic, it may have the address already.
+        let mut buffer = ManuallyDrop::new(buffer);
+        let mut pin = buffer.pin();
+        let Some(mut engine) = worker.lock() else {
+            return Self::new(worker, Posted::Slot(Id::NONE), ManuallyDrop::into_inner(buffer));
         };
-        Self { slot: None, ready: Some(ending) }
+        // SAFETY: the protocol keeps the address only in a slot that it returns, and only until that
+        // is vacated. Until then the pin is in the slot, and the buffer lies untouched in this
+        // request, or is leaked with it, or has been moved to the slot by `leave`.
+        let mut held = || unsafe { buffer.held() };
+        let posted = match &mut pin {
+            Ok(None) => post(&mut engine, held()),
+            Ok(pin) => {
+                // A revoke must be able to find a receive whose result has not been taken.
+                let posted = match post(&mut engine, held()) {
+                    Posted::Ended(brief) => {
+                        O::restore(Restorer(&mut engine.protocol, held()), brief)
+                    }
+                    slot => slot,
+                };
+                if let Posted::Slot(id) = posted {
+                    engine.protocol.entrust(id, pin.take().map(Owner::Range).unwrap_or_default());
+                }
+                posted
+            }
+            Err(error) => {
+                Posted::Slot(engine.protocol.refuse(verb, peer, Held::NOTHING, error.clone()))
+            }
+        };
+        Core::<M>::unlock(engine);
+        Self::new(worker, posted, ManuallyDrop::into_inner(buffer))
     }
 
-    /// Posts an operation that has no buffer.
-    pub(crate) fn start(worker: &Handle<M>, start: impl FnOnce(&mut Engine) -> Id) -> Self {
-        Self::post(worker, Held::Nothing, |engine, _| Some(start(engine)))
+    #[inline(always)]
+    fn new(worker: &Handle<M>, posted: Posted<O::Brief>, buffer: O::Buffer) -> Self {
+        let link = |id| Link { worker: worker.clone(), id, polled: false, leave: Self::leave };
+        let (link, brief) = match posted {
+            Posted::Slot(id) => (Some(link(id)), None),
+            Posted::Ended(brief) => (O::RECEIVES.then(|| link(Id::NONE)), Some(brief)),
+        };
+        Self { link, brief, buffer: Some(buffer) }
+    }
+
+    /// Parts with a request whose result will not be taken. The buffer goes to its slot.
+    #[inline(never)]
+    #[expect(unsafe_code)]
+    fn leave(&mut self, how: fn(&mut Protocol, Id)) {
+        let (Some(link), Some(mut buffer)) = (self.link.take(), self.buffer.take()) else { return };
+        // SAFETY: the buffer is in the slot, as its owner, before the address is used.
+        let ended = self.brief.take().map(|brief| (unsafe { buffer.held() }, brief));
+        let owner = buffer.into_owner();
+        link.worker.enter(|engine| {
+            let restored =
+                ended.map(|(held, brief)| O::restore(Restorer(&mut engine.protocol, held), brief));
+            let id = if let Some(Posted::Slot(id)) = restored { id } else { link.id };
+            engine.protocol.entrust(id, owner);
+            engine.stop_driving(id);
+            how(&mut engine.protocol, id);
+        });
     }
 
     /// Blocks until the request ends, driving progress meanwhile.
-    #[inline]
+    #[inline(always)]
     pub fn wait(mut self) -> O::Output<M> {
-        if let Some(output) = self.test() {
+        if let Some(output) = self.take_at_once() {
             return output;
         }
-        if let Some(slot) = &self.slot {
-            slot.worker.wait(slot.id);
-        }
-        self.take_ended()
+        self.block()
+    }
+
+    fn block(mut self) -> O::Output<M> {
+        self.test_slot().unwrap_or_else(|| {
+            if let Some(link) = &self.link {
+                link.worker.wait(link.id);
+            }
+            self.take_ended()
+        })
     }
 
     /// The result if the request has ended, after one turn of progress if it had not. It never
     /// blocks. The result is returned once, and after that there is None.
     #[inline(always)]
     pub fn test(&mut self) -> Option<O::Output<M>> {
-        if self.slot.is_none() {
-            return self.ready.take();
-        }
-        self.take_if(|engine, id| engine.check(id, M::LOCAL))
+        if self.brief.is_some() { self.take_at_once() } else { self.test_slot() }
     }
 
     /// Whether the request has ended. It drives no progress.
@@ -125,7 +160,7 @@ impl<O: Operation, M: Mode> Request<O, M> {
 
     /// A way to abort the request from elsewhere while it is being awaited.
     pub fn abort_handle(&self) -> AbortHandle<M> {
-        AbortHandle(self.slot.as_ref().map(|slot| (slot.worker.clone(), slot.id)))
+        AbortHandle(self.slot().map(|link| (link.worker.clone(), link.id)))
     }
 
     /// Aborts the request with [`ErrorKind::TimedOut`] if it has not ended `after` this long.
@@ -142,9 +177,7 @@ impl<O: Operation, M: Mode> Request<O, M> {
     /// Lets the request finish unobserved, and then drops its buffer. If a send, a put or a get
     /// fails, the endpoint's next flush or close reports that.
     pub fn detach(mut self) {
-        if let Some(slot) = self.slot.take() {
-            slot.leave(Protocol::detach);
-        }
+        self.leave(Protocol::detach);
     }
 
     fn with_deadline(self, deadline: impl FnOnce(Instant) -> Option<Instant>) -> Self {
@@ -156,34 +189,73 @@ impl<O: Operation, M: Mode> Request<O, M> {
         self
     }
 
-    /// Takes the result from the slot, if `has_ended` finds it there.
+    #[inline(always)]
+    fn take_at_once(&mut self) -> Option<O::Output<M>> {
+        let brief = self.brief.take()?;
+        if O::RECEIVES
+            && let Some(link) = self.link.take()
+        {
+            O::hand_over::<M>(&link.worker, brief);
+        }
+        self.buffer.take().map(|buffer| O::succeed::<M>(buffer, brief))
+    }
+
     #[inline]
+    fn test_slot(&mut self) -> Option<O::Output<M>> {
+        self.take_if(|engine, id| engine.check(id, M::LOCAL))
+    }
+
+    /// Takes the result from the slot, if `has_ended` finds it there.
+    #[inline(always)]
     fn take_if(&mut self, has_ended: impl FnOnce(&mut Engine, Id) -> bool) -> Option<O::Output<M>> {
-        let Slot { worker, id, .. } = self.slot.as_ref()?;
-        let mut output = None;
-        let ended = worker.drive(|engine| {
-            let ended = has_ended(engine, *id);
-            if ended {
-                engine.stop_driving(*id);
-                output = O::take(Taker(&mut engine.protocol, *id));
-            }
-            ended
-        });
-        if ended == Some(false) {
+        let &Link { ref worker, id, .. } = self.link.as_ref()?;
+        let Some(mut engine) = worker.lock() else { return Some(self.conclude()) };
+        if !has_ended(&mut engine, id) {
+            Core::<M>::make_way(engine);
             return None;
         }
-        let slot = self.slot.take()?;
-        output.or_else(|| Some(slot.conclude::<O>()))
+        engine.stop_driving(id);
+        let brief = O::take(Taker(&mut engine.protocol, id));
+        Core::<M>::unlock(engine);
+        let Some(brief) = brief else { return Some(self.conclude()) };
+        self.link = None;
+        self.buffer.take().map(|buffer| O::succeed::<M>(buffer, brief))
+    }
+
+    /// Takes any result of a request that has ended, or says why there is none.
+    #[inline(never)]
+    fn conclude(&mut self) -> O::Output<M> {
+        let ending = match &self.link {
+            Some(link) => {
+                link.worker.enter(|engine| engine.protocol.take(link.id)).ok_or_else(Error::forked)
+            }
+            None => Err(Error::new(ErrorKind::InvalidInput, "the result has been taken already")),
+        };
+        let worker = self.link.take().map(|link| link.worker);
+        O::conclude::<M>(self.buffer.take(), ending.unwrap_or_else(Ending::failed), worker.as_ref())
     }
 
     fn take_ended(&mut self) -> O::Output<M> {
-        self.take_if(|_, _| true).unwrap_or_else(taken::<O, M>)
+        self.take_if(|_, _| true).unwrap_or_else(|| self.conclude())
+    }
+
+    #[inline]
+    fn slot(&self) -> Option<&Link<O, M>> {
+        self.link.as_ref().filter(|_| self.brief.is_none())
     }
 
     #[inline]
     fn with_slot<R>(&self, work: impl FnOnce(&mut Engine, Id) -> R) -> Option<R> {
-        let slot = self.slot.as_ref()?;
-        slot.worker.enter(|engine| work(engine, slot.id))
+        let link = self.slot()?;
+        link.worker.enter(|engine| work(engine, link.id))
+    }
+}
+
+impl<O: Operation<Buffer = ()>, M: Mode> Request<O, M> {
+    /// Posts an operation that has no buffer.
+    #[inline(always)]
+    pub(crate) fn start(worker: &Handle<M>, start: impl FnOnce(&mut Engine) -> Id) -> Self {
+        Self::new(worker, Posted::Slot(worker.enter(start).unwrap_or(Id::NONE)), ())
     }
 }
 
@@ -194,7 +266,7 @@ impl<M: Mode> Request<op::Connect, M> {
         let peer = self.with_slot(|engine, id| {
             engine.protocol.peer_of(id).filter(|peer| engine.protocol.hold(*peer))
         });
-        Some(Endpoint::with_hold(self.slot.as_ref()?.worker.clone(), peer??))
+        Some(Endpoint::with_hold(self.slot()?.worker.clone(), peer??))
     }
 }
 
@@ -204,15 +276,15 @@ impl<O: Operation, M: Mode> Future for Request<O, M> {
     type Output = O::Output<M>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let ready = self.ready.take();
+        let output = self.take_at_once();
         if let Some(output) =
-            ready.or_else(|| self.take_if(|engine, id| engine.protocol.has_ended(id)))
+            output.or_else(|| self.take_if(|engine, id| engine.protocol.has_ended(id)))
         {
             return Poll::Ready(output);
         }
-        if let Some(slot) = &mut self.slot {
-            let first = !std::mem::replace(&mut slot.polled, true);
-            if slot.worker.poll(slot.id, first, cx.waker()) == Some(false) {
+        if let Some(link) = &mut self.link {
+            let first = !mem::replace(&mut link.polled, true);
+            if link.worker.poll(link.id, first, cx.waker()) == Some(false) {
                 return Poll::Pending;
             }
         }
@@ -250,15 +322,4 @@ impl<M: Mode> fmt::Debug for AbortHandle<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AbortHandle").finish_non_exhaustive()
     }
-}
-
-#[cold]
-fn forked(data: Held) -> Ending {
-    Ending::new(data, Some(Error::forked()))
-}
-
-#[cold]
-fn taken<O: Operation, M: Mode>() -> O::Output<M> {
-    let error = Error::new(ErrorKind::InvalidInput, "the request's result has been taken already");
-    O::conclude::<M>(Ending::new(Held::Nothing, Some(error)), None)
 }

@@ -79,7 +79,7 @@ impl<M: Mode> Window<M> {
     /// The window stays revoked. After an abort or a timeout the failure holds a
     /// [`Reclaim`](crate::Reclaim) in place of the buffer. After a drop the buffer is freed once
     /// it is quiet.
-    pub fn revoke(mut self) -> Request<op::Transfer<Buffer>, M> {
+    pub fn revoke(mut self) -> Request<op::Revoke, M> {
         self.start_revoke()
     }
 
@@ -98,7 +98,7 @@ impl<M: Mode> Window<M> {
         }
     }
 
-    fn start_revoke(&mut self) -> Request<op::Transfer<Buffer>, M> {
+    fn start_revoke(&mut self) -> Request<op::Revoke, M> {
         // A forked child leaves the view alone: its grants are the parent's.
         let view = std::mem::ManuallyDrop::new(self.view.take());
         Request::start(&self.worker, |engine| {

@@ -1,10 +1,11 @@
 //! The workers.
 
+use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::{fmt, mem};
 
 use crate::engine::{Handle, Owner};
 use crate::memory::Held;
+use crate::protocol::Verb;
 use crate::{
     Access, Address, Buffer, Builder, Context, Destination, Endpoint, EndpointId, Error, ErrorKind,
     Failure, Listener, Local, Mode, PassedOver, Request, Result, Shared, TagPattern, Window, op,
@@ -93,7 +94,7 @@ impl<M: Mode> GenericWorker<M> {
     #[inline]
     pub fn tag_recv(&self, tag: impl Into<TagPattern>) -> Request<op::Receive, M> {
         let tag = tag.into();
-        Request::start(&self.handle, |engine| engine.protocol.tag_recv(None, tag, Held::Nothing))
+        Request::start(&self.handle, |engine| engine.protocol.tag_recv(None, tag, Held::NOTHING))
     }
 
     /// Receives the oldest matching message from any peer into `buffer`.
@@ -107,8 +108,8 @@ impl<M: Mode> GenericWorker<M> {
         buffer: D,
     ) -> Request<op::ReceiveInto<D>, M> {
         let tag = tag.into();
-        Request::post(&self.handle, buffer.into_held(), |engine, data| {
-            Some(engine.protocol.tag_recv(None, tag, mem::take(data)))
+        Request::post(&self.handle, (Verb::TagReceive, None), buffer, |engine, data| {
+            engine.protocol.tag_recv_into(None, tag, data)
         })
     }
 

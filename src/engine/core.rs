@@ -37,36 +37,42 @@ impl<M: Parts> Core<M> {
         }
     }
 
-    /// Runs `work` under the lock, and then whatever user code it left. None in a forked child,
-    /// where the lock may be held for ever.
+    /// Runs `work` under the lock, and then whatever user code it left.
     #[inline(always)]
     pub(crate) fn enter<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> Option<R> {
-        self.enter_then(work, drop)
+        let mut engine = self.lock()?;
+        let result = work(&mut engine);
+        Self::unlock(engine);
+        Some(result)
     }
 
     /// The same, for a caller that will be back at once.
     #[inline(always)]
-    pub(crate) fn drive<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> Option<R> {
-        self.enter_then(work, M::make_way)
+    pub(super) fn drive<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> Option<R> {
+        let mut engine = self.lock()?;
+        let result = work(&mut engine);
+        Self::make_way(engine);
+        Some(result)
+    }
+
+    /// The guard must go to `unlock` or `make_way`. None in a forked child, where the lock may be
+    /// held for ever.
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> Option<M::Guard<'_>> {
+        (!self.is_inherited()).then(|| M::lock(&self.engine))
     }
 
     #[inline(always)]
-    fn enter_then<'a, R>(
-        &'a self,
-        work: impl FnOnce(&mut Engine) -> R,
-        unlock: impl FnOnce(M::Guard<'a>),
-    ) -> Option<R> {
-        if self.is_inherited() {
-            return None;
-        }
-        let mut engine = M::lock(&self.engine);
-        let result = work(&mut engine);
-        if engine.protocol.is_untidy() || (engine.armed != [false; 2] && engine.protocol.stirred) {
+    pub(crate) fn unlock(engine: M::Guard<'_>) {
+        if engine.has_loose_ends() {
             Self::leave(engine);
-        } else {
-            unlock(engine);
         }
-        Some(result)
+    }
+
+    /// Unlocks so that a thread which is waiting gets in before this one does again.
+    #[inline(always)]
+    pub(crate) fn make_way(engine: M::Guard<'_>) {
+        if engine.has_loose_ends() { Self::leave(engine) } else { M::make_way(engine) }
     }
 
     #[inline(never)]

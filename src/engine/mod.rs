@@ -10,6 +10,7 @@ mod waiting;
 
 use std::time::{Duration, Instant};
 
+pub(crate) use self::core::Core;
 pub(crate) use alarm::Alarm;
 pub(crate) use mailbox::Mailbox;
 pub use mode::{Local, Mode, Shared};
@@ -127,6 +128,12 @@ impl Engine {
         idle
     }
 
+    /// Whether something must be done before the lock is released.
+    #[inline(always)]
+    fn has_loose_ends(&self) -> bool {
+        self.protocol.is_untidy() || (self.armed != [false; 2] && self.protocol.stirred)
+    }
+
     /// The sleeper is awake. Returns whether it had been armed.
     #[inline]
     fn disarm(&mut self, sleeper: Sleeper) -> bool {
@@ -170,10 +177,17 @@ impl Engine {
             routes.network.poll(turn, &mut self.wakes);
         }
         let news = !self.wakes.is_empty();
+        if news {
+            self.pass_on_wakes();
+        }
+        news
+    }
+
+    #[inline(never)]
+    fn pass_on_wakes(&mut self) {
         for wake in self.wakes.drain(..) {
             self.protocol.wake(wake);
         }
-        news
     }
 
     #[inline(never)]

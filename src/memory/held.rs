@@ -1,123 +1,190 @@
-//! What a request holds, with its type erased.
+//! How the protocol holds a request's bytes.
+//!
+//! The buffer itself stays in the user's `Request`, with its type, and the protocol has its address.
+//! Only if the request is dropped or detached does the buffer move, into the request's slot. Moving
+//! it there and back every time would cost as much as the rest of a small message.
+#![allow(unsafe_code)]
 
 use bytes::Bytes;
 use ucp_transport::{Span, SpanMut};
 
 use crate::{Buffer, Error, WindowRange};
 
-/// Bytes that a send or a put can own: [`Buffer`], `Vec<u8>`, `Box<[u8]>`, [`Bytes`], a static
-/// slice, array or string, or a [`WindowRange`]. The request gives back the type that it was given.
+/// Bytes that a send or a put can own: [`Buffer`], `Vec<u8>`, [`Bytes`], a static slice, array or
+/// string, or a [`WindowRange`]. The request gives back the type that it was given.
 pub trait Source: Hold + Send + 'static {}
 
-/// Bytes that a receive or a get can own and write: [`Buffer`], `Vec<u8>`, `Box<[u8]>` or a
-/// [`WindowRange`]. A `Vec` offers its length, not its capacity, and keeps that length.
+/// Bytes that a receive or a get can own and write: [`Buffer`], `Vec<u8>` or a [`WindowRange`]. A
+/// `Vec` offers its length, not its capacity, and keeps that length.
 pub trait Destination: Source {}
 
-/// Converts to and from [`Held`]. Other crates cannot name it, which seals the traits above.
-pub trait Hold: Sized {
-    fn into_held(self) -> Held;
+/// What a request can have as its buffer. Other crates cannot name it, which seals the traits above.
+///
+/// # Safety
+/// The bytes that `held` describes must stay where they are, and stay valid, while the value or its
+/// `into_owner` exists and is not otherwise used; or if `pin` gives a range, while that is pinned.
+pub unsafe trait Hold: Sized {
+    /// # Safety
+    /// The result may be used only for as long as the trait's rule keeps the bytes valid.
+    unsafe fn held(&mut self) -> Held;
 
-    /// None if `held` did not come from this type.
-    fn from_held(held: Held) -> Option<Self>;
+    /// What must be in the slot from the start.
+    #[inline(always)]
+    fn pin(&self) -> Result<Option<WindowRange>, Error> {
+        Ok(None)
+    }
+
+    fn into_owner(self) -> Owner {
+        Owner::Caller
+    }
 }
 
-/// Owns a request's bytes, whose address stays the same when this moves.
-#[derive(Default)]
-pub enum Held {
-    #[default]
-    Nothing,
-    Buffer(Buffer),
-    Vec(Vec<u8>),
-    Bytes(Bytes),
-    Static(&'static [u8]),
-    Range(WindowRange),
+/// The address of a request's bytes, which are valid until the request's slot is vacated.
+pub struct Held {
+    ptr: *mut u8,
+    len: usize,
+    writable: bool,
 }
+
+// SAFETY: it stands for a `Source`, which is `Send`.
+unsafe impl Send for Held {}
 
 impl Held {
-    #[inline]
+    /// For a request without a buffer.
+    pub(crate) const NOTHING: Self = Self { ptr: std::ptr::null_mut(), len: 0, writable: false };
+
+    #[inline(always)]
+    fn shared(bytes: &[u8]) -> Self {
+        Self { ptr: bytes.as_ptr().cast_mut(), len: bytes.len(), writable: false }
+    }
+
+    #[inline(always)]
+    fn exclusive((ptr, len): (*mut u8, usize)) -> Self {
+        Self { ptr, len, writable: true }
+    }
+
+    #[inline(always)]
     pub(crate) fn len(&self) -> usize {
-        match self {
-            Self::Range(range) => range.len(),
-            other => other.span().len(),
-        }
+        self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_nothing(&self) -> bool {
-        matches!(self, Self::Nothing)
+        self.ptr.is_null()
     }
 
-    /// Empty for a window range that is not pinned.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn span(&self) -> Span<'_> {
-        match self {
-            Self::Nothing => Span::EMPTY,
-            Self::Buffer(buffer) => Span::new(buffer),
-            Self::Vec(vec) => Span::new(vec),
-            Self::Bytes(bytes) => Span::new(bytes),
-            Self::Static(bytes) => Span::new(bytes),
-            Self::Range(range) => range.span(),
-        }
+        // SAFETY: the caller of `Hold::held` keeps the bytes valid and unused while `self` is in use.
+        unsafe { Span::from_raw(self.ptr, self.len) }
     }
 
     /// Empty for what is not a [`Destination`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn span_mut(&mut self) -> SpanMut<'_> {
-        match self {
-            Self::Buffer(buffer) => SpanMut::new(buffer),
-            Self::Vec(vec) => SpanMut::new(vec),
-            Self::Range(range) => range.span_mut(),
-            Self::Nothing | Self::Bytes(_) | Self::Static(_) => SpanMut::new(&mut []),
-        }
+        // SAFETY: as in `span`, and only exclusive bytes, or a window's, are writable.
+        unsafe { SpanMut::from_raw(self.ptr, if self.writable { self.len } else { 0 }) }
     }
 
-    /// Keeps a window range's revoke from ending until the range has been let go.
-    #[inline]
-    pub(crate) fn pin(&mut self) -> Result<(), Error> {
-        if let Self::Range(range) = self { range.pin() } else { Ok(()) }
+    /// Leaves nothing in its place.
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::NOTHING)
+    }
+}
+
+/// What keeps a slot's bytes valid.
+#[derive(Default)]
+pub enum Owner {
+    /// The user's request, or nothing if they are static.
+    #[default]
+    Caller,
+    Buffer(Buffer),
+    Vec(Vec<u8>),
+    Bytes(Bytes),
+    /// Pinned, until a revoke ends the request.
+    Range(WindowRange),
+}
+
+impl Owner {
+    #[inline(always)]
+    pub(crate) fn is_caller(&self) -> bool {
+        matches!(self, Self::Caller)
     }
 
-    /// The bytes as a buffer that the library may keep, if nobody else can reach them.
-    pub(crate) fn take_buffer(&mut self) -> Option<Buffer> {
-        match std::mem::take(self) {
-            Self::Buffer(buffer) if buffer.memory().is_some() => return Some(buffer),
-            Self::Vec(vec) => return Some(vec.into()),
-            other => *self = other,
+    /// Gives up the bytes as a buffer that the library may keep, if nobody else can reach them.
+    pub(crate) fn take_buffer(&mut self, held: &mut Held) -> Option<Buffer> {
+        let buffer = match std::mem::take(self) {
+            Self::Buffer(buffer) if buffer.memory().is_some() => buffer,
+            Self::Vec(vec) => vec.into(),
+            other => {
+                *self = other;
+                return None;
+            }
+        };
+        held.take();
+        Some(buffer)
+    }
+
+    /// Lets go of a range whose window is waiting to be revoked.
+    pub(crate) fn unpin(&mut self, held: &mut Held) {
+        if let Self::Range(range) = self {
+            held.len = 0;
+            range.unpin();
         }
-        None
     }
 }
 
 macro_rules! sources {
-    ($($(<const $n:ident>)? for $source:ty: $variant:ident($into:expr, $from:expr);)*) => {$(
+    ($($(<const $n:ident>)? for $source:ty: |$it:ident| $held:expr $(, $owner:ident)?;)*) => {$(
         impl$(<const $n: usize>)? Source for $source {}
 
-        impl$(<const $n: usize>)? Hold for $source {
-            #[inline]
-            fn into_held(self) -> Held {
-                Held::$variant($into(self))
+        // SAFETY: each of these keeps its bytes on the heap, in a mapping or in a static, where they
+        // do not move with it; and none is a `Box`, whose moves would invalidate the pointer.
+        unsafe impl$(<const $n: usize>)? Hold for $source {
+            #[inline(always)]
+            unsafe fn held(&mut self) -> Held {
+                let $it = self;
+                $held
             }
 
-            #[inline]
-            fn from_held(held: Held) -> Option<Self> {
-                if let Held::$variant(inner) = held { $from(inner) } else { None }
-            }
+            $(fn into_owner(self) -> Owner {
+                Owner::$owner(self)
+            })?
         }
     )*};
 }
 
 sources! {
-    for Buffer: Buffer(std::convert::identity, Some);
-    for Vec<u8>: Vec(std::convert::identity, Some);
-    for Box<[u8]>: Vec(Vec::from, |vec: Vec<u8>| Some(vec.into()));
-    for Bytes: Bytes(std::convert::identity, Some);
-    for &'static [u8]: Static(std::convert::identity, Some);
-    for &'static str: Static(str::as_bytes, |bytes| str::from_utf8(bytes).ok());
-    <const N> for &'static [u8; N]: Static(<[u8; N]>::as_slice, <[u8]>::as_array);
-    for WindowRange: Range(std::convert::identity, |range: WindowRange| Some(range.unpinned()));
+    for Buffer: |it| Held::exclusive((it.raw_parts().0.as_ptr(), it.raw_parts().1)), Buffer;
+    for Vec<u8>: |it| Held::exclusive((it.as_mut_ptr(), it.len())), Vec;
+    for Bytes: |it| Held::shared(it), Bytes;
+    for &'static [u8]: |it| Held::shared(it);
+    for &'static str: |it| Held::shared(it.as_bytes());
+    <const N> for &'static [u8; N]: |it| Held::shared(*it);
+}
+
+impl Source for WindowRange {}
+
+// SAFETY: a pinned range keeps its window's bytes, and keeps the window from giving out a slice.
+unsafe impl Hold for WindowRange {
+    unsafe fn held(&mut self) -> Held {
+        Held::exclusive(self.raw_parts())
+    }
+
+    fn pin(&self) -> Result<Option<WindowRange>, Error> {
+        self.pinned().map(Some)
+    }
+}
+
+// SAFETY: there are no bytes.
+unsafe impl Hold for () {
+    #[inline(always)]
+    unsafe fn held(&mut self) -> Held {
+        Held::NOTHING
+    }
 }
 
 impl Destination for Buffer {}
 impl Destination for Vec<u8> {}
-impl Destination for Box<[u8]> {}
 impl Destination for WindowRange {}

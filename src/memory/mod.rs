@@ -1,4 +1,5 @@
-//! The safe types over raw memory. All of this crate's `unsafe` is here.
+//! The safe types over raw memory. Apart from two blocks in `request.rs`, all of this crate's
+//! `unsafe` is here.
 
 mod buffer;
 mod held;
@@ -8,8 +9,8 @@ mod range;
 mod region;
 
 pub use buffer::Buffer;
-pub(crate) use held::Held;
 pub use held::{Destination, Source};
+pub(crate) use held::{Held, Hold, Owner};
 pub(crate) use key::Refusal;
 pub use key::{Access, Key};
 pub(crate) use payload::{Payload, Recycler};

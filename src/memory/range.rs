@@ -108,20 +108,18 @@ impl WindowRange {
         self.len == 0
     }
 
-    pub(crate) fn pin(&mut self) -> Result<()> {
-        self.pinned = self.pinned || self.share.0.pin();
-        if self.pinned { Ok(()) } else { Err(Self::revoked()) }
+    /// A copy that keeps a revoke from ending until it is unpinned or dropped.
+    pub(super) fn pinned(&self) -> Result<Self> {
+        let pinned = self.share.0.pin();
+        pinned
+            .then(|| Self { share: self.share.clone(), pinned, ..*self })
+            .ok_or_else(Self::revoked)
     }
 
-    pub(crate) fn unpin(&mut self) {
+    pub(super) fn unpin(&mut self) {
         if std::mem::take(&mut self.pinned) {
             self.share.0.unpin();
         }
-    }
-
-    pub(super) fn unpinned(mut self) -> Self {
-        self.unpin();
-        self
     }
 
     /// Whether a revoke is waiting for this range.
@@ -133,21 +131,9 @@ impl WindowRange {
         Error::new(ErrorKind::Revoked, "the buffer is a range of a window that has been revoked")
     }
 
-    pub(super) fn span(&self) -> Span<'_> {
-        let (ptr, len) = self.pinned_parts();
-        // SAFETY: the pin keeps the bytes, and cannot be given up while `self` is borrowed.
-        unsafe { Span::from_raw(ptr, len) }
-    }
-
-    pub(super) fn span_mut(&mut self) -> SpanMut<'_> {
-        let (ptr, len) = self.pinned_parts();
-        // SAFETY: as in `span`. While a range exists, the window gives out no slice.
-        unsafe { SpanMut::from_raw(ptr, len) }
-    }
-
-    fn pinned_parts(&self) -> (*mut u8, usize) {
-        let ptr = self.share.0.ptr().as_ptr().wrapping_add(self.offset);
-        (ptr, if self.pinned { self.len } else { 0 })
+    /// Valid only while some copy is pinned.
+    pub(super) fn raw_parts(&self) -> (*mut u8, usize) {
+        (self.share.0.ptr().as_ptr().wrapping_add(self.offset), self.len)
     }
 }
 

@@ -21,7 +21,7 @@ impl Protocol {
             (Op::StreamSend(_), _, Some(peer)) => self.cancel_stream_send(peer, id, error),
             (Op::StreamReceive(_), _, Some(peer)) => self.cancel_stream_receive(peer, id, error),
             (Op::Transfer(_), _, Some(peer)) => self.cancel_transfer(peer, id, error),
-            (Op::Revoking(_), ..) => self.cancel_revoke(id, error),
+            (_, Verb::Revoke, _) => self.cancel_revoke(id, error),
             (Op::Leaving, _, Some(peer)) if self.peers[peer].is_open() => self.finish(id),
             (Op::Leaving, ..) | (_, Verb::Flush, _) => {
                 self.fail(id, error.having(Outcome::Unknown))

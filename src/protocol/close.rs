@@ -66,7 +66,7 @@ impl Protocol {
         if self.is_closed(peer) {
             return self.conclude(Verb::Close, peer);
         }
-        let id = self.start(Verb::Close, Some(peer), Held::Nothing, Op::Waiting);
+        let id = self.start(Verb::Close, Some(peer), Held::NOTHING, Op::Waiting);
         self.begin_close(peer);
         id
     }
@@ -78,8 +78,8 @@ impl Protocol {
     /// Ends with the endpoint's reason as its error.
     pub fn closed(&mut self, peer: Id) -> Id {
         match self.peers[peer].reason().cloned() {
-            Some(reason) => self.refuse(Verb::Closed, Some(peer), Held::Nothing, reason),
-            None => self.start(Verb::Closed, Some(peer), Held::Nothing, Op::Waiting),
+            Some(reason) => self.refuse(Verb::Closed, Some(peer), Held::NOTHING, reason),
+            None => self.start(Verb::Closed, Some(peer), Held::NOTHING, Op::Waiting),
         }
     }
 
@@ -87,7 +87,7 @@ impl Protocol {
     pub(super) fn conclude(&mut self, verb: Verb, peer: Id) -> Id {
         match self.verdict(peer) {
             Ok(()) => self.succeed(verb, Some(peer)),
-            Err(error) => self.refuse(verb, Some(peer), Held::Nothing, error),
+            Err(error) => self.refuse(verb, Some(peer), Held::NOTHING, error),
         }
     }
 
@@ -241,17 +241,17 @@ impl Protocol {
         }
     }
 
-    /// Some of an endpoint's requests, oldest first.
-    fn pending(&self, peer: Id, chosen: impl Fn(Verb) -> bool) -> Vec<Id> {
-        let pending = self.peers[peer].pending.iter().copied();
-        let mut ids: Vec<_> = pending.filter(|id| chosen(self.requests[*id].verb)).collect();
-        ids.sort_unstable();
-        ids
+    /// Some of an endpoint's requests that have not ended, oldest first.
+    pub(super) fn pending(&self, peer: Id, chosen: impl Fn(Verb) -> bool) -> Vec<Id> {
+        let requests = self.peers[peer].requests.iter().copied();
+        requests
+            .filter(|id| self.requests.is_pending(*id) && chosen(self.requests[*id].verb))
+            .collect()
     }
 
     /// Whether the worker can end without losing what was sent, or memory that a peer may write.
     pub fn is_settled(&self) -> bool {
-        self.revoking == 0
+        self.revokes.is_empty()
             && self.peers.iter().all(|(_, peer)| {
                 let sent = peer.closing.sent_before;
                 let safe = peer.epochs.confirmed >= sent.unwrap_or(peer.out.sent)

@@ -207,17 +207,21 @@ impl Protocol {
         self.activate(peer);
     }
 
-    /// Checks that the peer had credit for what it sent.
-    #[inline]
-    pub(super) fn check_credit(&self, peer: Id, class: Class, cost: usize) -> Result<(), Error> {
-        // Only what it has been told counts, or one that never reads could cause endless replies.
+    /// Only what the peer has been told counts, or one that never reads could cause endless replies.
+    #[inline(always)]
+    pub(super) fn has_credit(&self, peer: Id, class: Class, cost: usize) -> bool {
         let credit = &self.peers[peer].credits[class];
-        let allowed = cost <= credit.granted - credit.owed;
+        cost <= credit.granted - credit.owed
+    }
+
+    #[inline(always)]
+    pub(super) fn check_credit(&self, peer: Id, class: Class, cost: usize) -> Result<(), Error> {
+        let allowed = self.has_credit(peer, class, cost);
         if allowed { Ok(()) } else { Err(Error::protocol("more than it had credit for")) }
     }
 
     /// Accounts for what has arrived under checked credit, and is `kept` until a `refund`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn spend(&mut self, peer: Id, class: Class, cost: usize, kept: bool) {
         let credit = &mut self.peers[peer].credits[class];
         credit.granted -= cost;

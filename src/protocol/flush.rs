@@ -103,7 +103,7 @@ impl Protocol {
         if state.reason().is_some() {
             return self.conclude(Verb::Flush, peer);
         }
-        let id = self.start(Verb::Flush, Some(peer), Held::Nothing, Op::Waiting);
+        let id = self.start(Verb::Flush, Some(peer), Held::NOTHING, Op::Waiting);
         self.end_epoch(peer, Some(id));
         id
     }
@@ -123,9 +123,9 @@ impl Protocol {
     /// Ends once the endpoint is connected and has little in flight.
     pub fn ready(&mut self, peer: Id) -> Id {
         if let Some(refusal) = self.peers[peer].refusal.clone() {
-            return self.refuse(Verb::Ready, Some(peer), Held::Nothing, refusal);
+            return self.refuse(Verb::Ready, Some(peer), Held::NOTHING, refusal);
         }
-        let id = self.start(Verb::Ready, Some(peer), Held::Nothing, Op::Waiting);
+        let id = self.start(Verb::Ready, Some(peer), Held::NOTHING, Op::Waiting);
         enqueue(&mut self.peers[peer].epochs.ready, id, |id| self.requests.is_pending(*id));
         self.settle_flushes(peer);
         id

@@ -31,14 +31,17 @@ use std::time::{Duration, Instant};
 
 pub(crate) use connect::Routes;
 pub(crate) use peer::Info;
-pub use request::Ending;
 pub(crate) use request::{Deferred, Value, Verb};
+pub use request::{Ending, Posted};
 pub(crate) use rma::Direction;
-pub(crate) use table::Id;
+pub use stream::Reading;
+pub use table::Id;
+pub use tagged::Landing;
 
 use self::connect::Listeners;
 use self::credit::Budget;
 use self::peer::Peer;
+use self::revoke::Revokes;
 use self::slots::Slots;
 use self::table::Table;
 use self::tagged::Matching;
@@ -76,8 +79,9 @@ pub(crate) struct Protocol {
     released: Vec<Id>,
     /// How many peers are waiting for frames from the network.
     on_network: usize,
-    /// How many revokes are waiting for their memory to be quiet.
-    revoking: usize,
+    revokes: Revokes,
+    /// How many frames receives have taken for themselves since the last turn.
+    shortcuts: usize,
     /// A receive has ended during this turn.
     delivered: bool,
 }
@@ -124,7 +128,8 @@ impl Protocol {
             unobserved: Vec::new(),
             released: Vec::new(),
             on_network: 0,
-            revoking: 0,
+            revokes: Revokes::default(),
+            shortcuts: 0,
             delivered: false,
         })
     }

@@ -1,5 +1,6 @@
 //! One endpoint's state, and the handles that keep it.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Instant;
 
@@ -24,8 +25,8 @@ pub(super) struct Peer {
     pub refusal: Option<Error>,
     /// The user's handles and requests, which keep the endpoint open.
     pub holds: usize,
-    /// Every request of this endpoint that has not ended.
-    pub pending: Vec<Id>,
+    /// Every request of this endpoint that has not ended, among some that have; oldest first.
+    pub requests: VecDeque<Id>,
     /// Requests that will end when the lane has been flushed.
     pub leaving: Vec<Id>,
     pub attention: Attention,
@@ -102,7 +103,7 @@ impl Peer {
             info: Info::default(),
             refusal: None,
             holds: 0,
-            pending: Vec::new(),
+            requests: VecDeque::new(),
             leaving: Vec::new(),
             attention: Attention::Idle,
             chores: false,

@@ -2,21 +2,20 @@
 
 use super::request::Op;
 use super::wire::Frame;
-use super::{Id, Protocol, Verb};
+use super::{Id, Posted, Protocol, Verb};
 use crate::memory::Held;
 use crate::{Error, ErrorKind};
 
 impl Protocol {
-    /// Checks that an endpoint takes new work, and that the buffer can be used.
-    pub(super) fn admit(&self, peer: Id, data: &mut Held) -> Result<(), Error> {
-        self.peers[peer].refusal.clone().map_or_else(|| data.pin(), Err)
-    }
-
-    /// Concludes an operation that went straight to the lane. It takes a slot, and `data`, only if
+    /// Concludes an operation that went straight to the lane. It takes a slot only if
     /// its frame is waiting for a flush.
     #[inline(always)]
-    pub(super) fn leave(&mut self, verb: Verb, peer: Id, data: &mut Held) -> Option<Id> {
-        self.peers[peer].out.held.then(|| self.await_flush(verb, peer, std::mem::take(data)))
+    pub(super) fn leave(&mut self, verb: Verb, peer: Id, data: Held) -> Posted<()> {
+        if self.peers[peer].out.held {
+            Posted::Slot(self.await_flush(verb, peer, data))
+        } else {
+            Posted::Ended(())
+        }
     }
 
     #[inline(never)]

@@ -6,13 +6,14 @@ use std::task::Waker;
 use futures_channel::oneshot;
 use ucp_transport::Span;
 
-use super::revoke::Revoking;
+use super::table::enqueue;
 use super::timers::Timer;
 use super::{Id, Protocol, rma, stream, tagged};
-use crate::memory::{Held, Payload, Region};
-use crate::{Envelope, Error, ErrorKind};
+use crate::memory::{Held, Owner, Payload, Region};
+use crate::{Buffer, Envelope, Error, ErrorKind};
 
 /// What a request is doing.
+#[derive(Clone, Copy)]
 pub(super) enum Op {
     /// Nothing that has to be undone.
     Waiting,
@@ -25,9 +26,6 @@ pub(super) enum Op {
     StreamSend(stream::Send),
     StreamReceive(stream::Receive),
     Transfer(rma::Transfer),
-    Revoking(Box<Revoking>),
-    /// A revoke that ended before its buffer was quiet.
-    Reclaiming(oneshot::Receiver<Held>),
     /// Waiting on this listener.
     Accepting(Id),
 }
@@ -81,9 +79,18 @@ impl Verb {
     }
 }
 
+/// What posting came to.
+pub enum Posted<T> {
+    Slot(Id),
+    /// It succeeded at once.
+    Ended(T),
+}
+
 /// All that an ended request hands to its caller.
 pub struct Ending {
-    pub(crate) data: Held,
+    /// Valid while the caller has the buffer, or `owner` does.
+    data: Held,
+    pub(crate) owner: Owner,
     pub(crate) error: Option<Error>,
     pub(crate) value: Value,
 }
@@ -99,14 +106,18 @@ pub(crate) enum Value {
     /// An endpoint, with a hold on it.
     Peer(Id),
     /// The buffer will come this way.
-    Later(oneshot::Receiver<Held>),
+    Later(oneshot::Receiver<Buffer>),
 }
 
 impl Ending {
-    /// The ending of a request that never started, or that ended at once.
-    #[inline]
-    pub(crate) fn new(data: Held, error: Option<Error>) -> Self {
-        Self { data, error, value: Value::Nothing }
+    /// The ending of a request whose slot cannot be reached.
+    pub(crate) fn failed(error: Error) -> Self {
+        Self {
+            data: Held::NOTHING,
+            owner: Owner::Caller,
+            error: Some(error),
+            value: Value::Nothing,
+        }
     }
 
     /// Copies a message that waited in library memory to the buffer. This can take long, so it is
@@ -128,10 +139,10 @@ impl Ending {
 pub(crate) enum Deferred {
     Wake(Waker),
     DropWaker(Waker),
-    DropData(Held),
+    DropData(Owner),
     DropRegion(Arc<Region>),
     Land(Box<Ending>),
-    Deliver(oneshot::Sender<Held>, Held),
+    Deliver(oneshot::Sender<Buffer>, Buffer),
 }
 
 impl Deferred {
@@ -150,25 +161,30 @@ impl Deferred {
 impl Protocol {
     #[inline(always)]
     pub(super) fn start(&mut self, verb: Verb, peer: Option<Id>, data: Held, op: Op) -> Id {
+        let len = data.len();
         let (id, slot) = self.requests.occupy();
+        (slot.verb, slot.peer, slot.data, slot.op) = (verb, peer, data, op);
         if let Some(peer) = peer {
             let peer = &mut *self.peers[peer];
-            slot.position = peer.pending.len();
-            peer.pending.push(id);
             peer.holds += usize::from(verb != Verb::Closed);
             if verb.is_outbound() {
-                slot.epoch = peer.epochs.begin(data.len());
+                slot.epoch = peer.epochs.begin(len);
             }
+            enqueue(&mut peer.requests, id, |id| self.requests.is_pending(*id));
         }
-        (slot.verb, slot.peer, slot.op) = (verb, peer, op);
-        // What it replaces is nothing, and needs no drop.
-        std::mem::forget(std::mem::replace(&mut slot.data, data));
         id
+    }
+
+    /// Gives a slot what keeps its bytes valid, unless that is still the caller.
+    pub fn entrust(&mut self, id: Id, owner: Owner) {
+        if !owner.is_caller() {
+            self.requests[id].owner = owner;
+        }
     }
 
     /// A request that fails at once. It takes a slot so that, if it is detached, a flush tells.
     #[cold]
-    pub(super) fn refuse(&mut self, verb: Verb, peer: Option<Id>, data: Held, error: Error) -> Id {
+    pub fn refuse(&mut self, verb: Verb, peer: Option<Id>, data: Held, error: Error) -> Id {
         let id = self.start(verb, peer, data, Op::Waiting);
         self.fail(id, error);
         id
@@ -176,7 +192,7 @@ impl Protocol {
 
     /// A request that has nothing to wait for.
     pub(super) fn succeed(&mut self, verb: Verb, peer: Option<Id>) -> Id {
-        let id = self.start(verb, peer, Held::Nothing, Op::Waiting);
+        let id = self.start(verb, peer, Held::NOTHING, Op::Waiting);
         self.finish(id);
         id
     }
@@ -207,32 +223,17 @@ impl Protocol {
     }
 
     /// Ends a request: with success, unless `fail` has given it an error.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, id: Id) {
         let slot = &mut self.requests[id];
         debug_assert!(!slot.ended, "a request ends exactly once");
         (slot.ended, self.stirred) = (true, true);
-        let plain = slot.observed && slot.waker.is_none() && slot.deadline.is_none();
-        if let Some(peer) = slot.peer {
-            let (position, verb) = (slot.position, slot.verb);
-            let pending = &mut self.peers[peer].pending;
-            if let Some(last) = pending.pop().filter(|last| last.index != id.index) {
-                pending[position] = last;
-                self.requests[last].position = position;
-            }
-            if verb.is_outbound() {
-                self.count_end(peer, id);
-            } else if verb == Verb::Closed {
-                // It has no hold, so the peer may be gone by the time that it is taken.
-                self.requests[id].peer = None;
-            }
-        }
-        if !plain {
+        let receives = matches!(slot.verb, Verb::TagReceive | Verb::StreamReceive);
+        if !receives || !slot.observed || slot.waker.is_some() || slot.deadline.is_some() {
             self.announce_end(id);
         }
     }
 
-    #[inline(never)]
     fn count_end(&mut self, id: Id, request: Id) {
         let (slot, peer) = (&self.requests[request], &mut *self.peers[id]);
         // A flush that is already waiting must not report success for what the user wanted sent.
@@ -248,12 +249,19 @@ impl Protocol {
     #[inline(never)]
     fn announce_end(&mut self, id: Id) {
         let slot = &mut self.requests[id];
+        slot.grant = None;
         self.deferred.extend(slot.waker.take().map(Deferred::Wake));
         if let Some(deadline) = slot.deadline.take() {
             self.timers.remove(&(deadline, Timer::Deadline(id)));
         }
         if !slot.observed {
             self.unobserved.push(id);
+        }
+        match slot.peer {
+            Some(peer) if slot.verb.is_outbound() => self.count_end(peer, id),
+            // It has no hold, so the peer may be gone by the time that it is taken.
+            Some(_) if slot.verb == Verb::Closed => slot.peer = None,
+            _ => {}
         }
     }
 
@@ -269,38 +277,52 @@ impl Protocol {
     pub fn take(&mut self, id: Id) -> Ending {
         let slot = &mut self.requests[id];
         let (op, error) = (std::mem::replace(&mut slot.op, Op::Waiting), slot.error.take());
-        let connects = matches!(slot.verb, Verb::Connect | Verb::Accept) && error.is_none();
+        let verb = slot.verb;
+        let connects = matches!(verb, Verb::Connect | Verb::Accept) && error.is_none();
         let value = match (op, slot.peer) {
             (Op::Receive(receive), _) => self.consume(receive, error.as_ref()),
             (Op::StreamReceive(receive), Some(peer)) => {
                 self.fill_stream(peer);
                 Value::Count(receive.filled)
             }
-            (Op::Reclaiming(receiver), _) => Value::Later(receiver),
+            _ if verb == Verb::Revoke => {
+                self.revokes.take_reclaim(id).map_or(Value::Nothing, Value::Later)
+            }
             (_, Some(peer)) if connects => {
                 self.hold(peer);
                 Value::Peer(peer)
             }
             _ => Value::Nothing,
         };
-        Ending { data: self.vacate(id), error, value }
+        let slot = &mut self.requests[id];
+        let ending =
+            Ending { data: slot.data.take(), owner: std::mem::take(&mut slot.owner), error, value };
+        self.vacate(id);
+        ending
     }
 
-    /// The buffer of a send, a put, a get or a revoke that has succeeded.
-    #[inline(always)]
-    pub fn take_buffer(&mut self, id: Id) -> Option<Held> {
-        self.requests[id].error.is_none().then(|| self.vacate(id))
+    /// Takes a send, a put or a get if it has succeeded.
+    #[inline]
+    pub fn take_success(&mut self, id: Id) -> bool {
+        let succeeded = self.requests[id].error.is_none();
+        if succeeded {
+            self.vacate(id);
+        }
+        succeeded
     }
 
-    /// Frees the slot of a request that has no error left in it.
+    /// Frees a slot that has no error left in it.
     #[inline(always)]
-    pub(super) fn vacate(&mut self, id: Id) -> Held {
+    pub(super) fn vacate(&mut self, id: Id) {
         let slot = self.requests.vacate(id);
-        let (data, peer) = (std::mem::take(&mut slot.data), slot.peer.filter(|_| slot.observed));
-        if let Some(peer) = peer {
+        let (peer, observed) = (slot.peer, slot.observed);
+        if !slot.owner.is_caller() {
+            let owner = std::mem::take(&mut slot.owner);
+            self.drop_later(owner);
+        }
+        if let (Some(peer), true) = (peer, observed) {
             self.release(peer);
         }
-        data
     }
 
     /// Lets a request finish unobserved.
@@ -344,12 +366,13 @@ impl Protocol {
             }
             _ => {}
         }
-        self.drop_later(ending.data);
+        self.drop_later(ending.owner);
     }
 
-    pub(super) fn drop_later(&mut self, data: Held) {
-        if !matches!(data, Held::Nothing | Held::Static(_)) {
-            self.deferred.push(Deferred::DropData(data));
+    #[inline(never)]
+    pub(super) fn drop_later(&mut self, owner: Owner) {
+        if !owner.is_caller() {
+            self.deferred.push(Deferred::DropData(owner));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Waiting for a revoked window to be quiet.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,15 +10,34 @@ use futures_channel::oneshot;
 use super::request::Op;
 use super::timers::Timer;
 use super::{Deferred, Id, Protocol, Verb};
-use crate::memory::{Held, Region};
-use crate::{Error, WindowRange};
+use crate::memory::{Held, Owner, Region};
+use crate::{Buffer, Error, WindowRange};
 
-pub(super) struct Revoking {
+/// The state of the revokes, by request.
+#[derive(Default)]
+pub(super) struct Revokes {
+    waiting: BTreeMap<Id, Revoking>,
+    /// For those that have ended without their buffers.
+    reclaims: BTreeMap<Id, oneshot::Receiver<Buffer>>,
+}
+
+impl Revokes {
+    /// Whether no window is waiting to be quiet.
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    pub fn take_reclaim(&mut self, id: Id) -> Option<oneshot::Receiver<Buffer>> {
+        self.reclaims.remove(&id)
+    }
+}
+
+struct Revoking {
     region: Arc<Region>,
     /// How long until the next look. A writer gives no sign when it leaves.
     pause: Duration,
     /// Where the buffer goes, if the user's request has ended without it.
-    reclaim: Option<oneshot::Sender<Held>>,
+    reclaim: Option<oneshot::Sender<Buffer>>,
 }
 
 impl Protocol {
@@ -33,58 +53,46 @@ impl Protocol {
     }
 
     fn await_quiet(&mut self, revoking: Revoking) -> Id {
-        let id = self.start(Verb::Revoke, None, Held::Nothing, Op::Revoking(Box::new(revoking)));
-        self.revoking += 1;
+        let id = self.start(Verb::Revoke, None, Held::NOTHING, Op::Waiting);
+        self.revokes.waiting.insert(id, revoking);
         self.check_revoke(id);
         id
     }
 
     pub(super) fn check_revoke(&mut self, id: Id) {
-        if !self.finish_if_quiet(id)
-            && let Some(Op::Revoking(revoking)) = self.requests.pending(id).map(|slot| &mut slot.op)
-        {
-            let pause = revoking.pause;
-            revoking.pause = LONGEST_PAUSE.min(2 * pause);
-            self.add_timer(Timer::Revoke(id), pause);
-        }
+        let Some(mut revoking) = self.still_waiting(id) else { return };
+        self.add_timer(Timer::Revoke(id), revoking.pause);
+        revoking.pause = LONGEST_PAUSE.min(2 * revoking.pause);
+        self.revokes.waiting.insert(id, revoking);
     }
 
-    fn finish_if_quiet(&mut self, id: Id) -> bool {
-        let Some(Op::Revoking(revoking)) = self.requests.pending(id).map(|slot| &slot.op) else {
-            return true;
-        };
-        let Some(buffer) = revoking.region.take_if_quiet() else { return false };
-        match self.stop_revoking(id, Op::Waiting).and_then(|revoking| revoking.reclaim) {
-            Some(sender) => self.deferred.push(Deferred::Deliver(sender, Held::Buffer(buffer))),
-            None => self.requests[id].data = Held::Buffer(buffer),
+    /// Ends a revoke whose window is quiet, and otherwise takes out its state.
+    fn still_waiting(&mut self, id: Id) -> Option<Revoking> {
+        let revoking = self.revokes.waiting.remove(&id)?;
+        let Some(buffer) = revoking.region.take_if_quiet() else { return Some(revoking) };
+        match revoking.reclaim {
+            Some(sender) => self.deferred.push(Deferred::Deliver(sender, buffer)),
+            None => self.requests[id].owner = Owner::Buffer(buffer),
         }
         self.finish(id);
-        true
+        None
     }
 
     /// The window stays revoked, and its buffer follows when it is quiet.
     pub(super) fn cancel_revoke(&mut self, id: Id, error: Error) {
-        if self.finish_if_quiet(id) {
-            return;
-        }
+        let Some(revoking) = self.still_waiting(id) else { return };
         let (sender, receiver) = oneshot::channel();
-        if let Some(revoking) = self.stop_revoking(id, Op::Reclaiming(receiver)) {
-            let heir = self.await_quiet(Revoking { reclaim: Some(sender), ..revoking });
-            self.detach(heir);
-        }
+        self.revokes.reclaims.insert(id, receiver);
+        let heir = self.await_quiet(Revoking { reclaim: Some(sender), ..revoking });
+        self.detach(heir);
         self.fail(id, error.because("the window was still being written"));
-    }
-
-    fn stop_revoking(&mut self, id: Id, next: Op) -> Option<Revoking> {
-        self.revoking -= 1;
-        let op = std::mem::replace(&mut self.requests[id].op, next);
-        if let Op::Revoking(revoking) = op { Some(*revoking) } else { None }
     }
 
     /// Makes this worker's requests let go of the ranges of revoked windows.
     pub fn end_revoked_requests(&mut self) {
-        let in_the_way = |data: &Held| matches!(data, Held::Range(range) if range.delays_revoke());
-        let requests = self.requests.iter().filter(|(_, slot)| in_the_way(&slot.data));
+        let in_the_way =
+            |owner: &Owner| matches!(owner, Owner::Range(range) if range.delays_revoke());
+        let requests = self.requests.iter().filter(|(_, slot)| in_the_way(&slot.owner));
         // Those that have no message go first, newest first, so that nothing is offered to a request
         // that must end too. Then the messages are given back in their order.
         let order =
@@ -103,9 +111,8 @@ impl Protocol {
             if self.requests.is_pending(id) {
                 self.cancel(id, WindowRange::revoked());
             }
-            if let Held::Range(range) = &mut self.requests[id].data {
-                range.unpin();
-            }
+            let slot = &mut self.requests[id];
+            slot.owner.unpin(&mut slot.data);
         }
     }
 }

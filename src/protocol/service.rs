@@ -26,6 +26,7 @@ impl Protocol {
         if busy {
             self.relieve_starved();
         }
+        self.shortcuts = 0;
         let mut index = 0;
         while let Some(&id) = self.active.get(index) {
             let worked = self.peers.get(id).is_some() && self.service(id);
@@ -223,6 +224,34 @@ impl Protocol {
             _ => return Err(Error::protocol("a handshake frame on an open endpoint")),
         }
         Ok(())
+    }
+
+    /// The only peer that turns are looking at, if there is just one.
+    #[inline(always)]
+    pub(super) fn sole_active(&self) -> Option<Id> {
+        let [id] = self.active[..] else { return None };
+        self.peers.get(id).map(|_| id)
+    }
+
+    /// Shows the front frame to a receive that is being posted, which may then end without a slot. It
+    /// shows none when a turn is due.
+    #[inline(always)]
+    pub(super) fn peek_early(&mut self, id: Id, incoming: &mut Incoming) -> bool {
+        let peer = &mut *self.peers[id];
+        if peer.chores || !peer.is_open() || self.shortcuts == FRAMES_PER_TURN {
+            return false;
+        }
+        self.shortcuts += 1;
+        match peer.out.lane.peek(incoming) {
+            Ok(found) => {
+                peer.warm |= found;
+                found && incoming.len <= peer.out.traits.eager
+            }
+            Err(error) => {
+                self.lane_failed(id, Error::system(ErrorKind::PeerLost, &error));
+                false
+            }
+        }
     }
 
     /// Does a peer's chores outside a turn.

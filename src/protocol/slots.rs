@@ -6,20 +6,24 @@ use std::ops::{Index, IndexMut};
 use std::task::Waker;
 use std::time::Instant;
 
+use ucp_transport::Grant;
+
 use super::request::Op;
 use super::{Id, Verb};
 use crate::Error;
-use crate::memory::Held;
+use crate::memory::{Held, Owner};
 
-/// A vacant slot holds no data, error, waker or deadline.
+/// A vacant slot holds no bytes, owner, grant, error, waker or deadline.
 pub(super) struct Slot {
     /// Zero while vacant.
     serial: u64,
     pub op: Op,
     pub verb: Verb,
     pub peer: Option<Id>,
-    /// The request's count on its memory.
     pub data: Held,
+    pub owner: Owner,
+    /// The peer's direct access to the bytes, which ends with the request at the latest.
+    pub grant: Option<Box<dyn Grant>>,
     pub ended: bool,
     pub error: Option<Error>,
     /// Whether the user still has the request.
@@ -28,8 +32,6 @@ pub(super) struct Slot {
     pub deadline: Option<Instant>,
     /// Which flush an outbound operation comes before.
     pub epoch: u64,
-    /// Where it is in its peer's `pending`.
-    pub position: usize,
 }
 
 pub(super) struct Slots {
@@ -53,13 +55,14 @@ impl Slots {
         (Id { serial: self.last, index }, slot)
     }
 
-    /// The caller takes the data and the error out of the slot, whose request has ended.
+    /// The caller takes the owner and the error out of the slot, whose request has ended.
     #[inline(always)]
     pub fn vacate(&mut self, id: Id) -> &mut Slot {
         self.vacant.push(id.index);
         let slot = &mut self.slots[id.index];
         debug_assert!(slot.serial == id.serial.get() && slot.ended);
         slot.serial = 0;
+        slot.data.take();
         slot
     }
 
@@ -93,14 +96,15 @@ impl Slots {
             op: Op::Waiting,
             verb: Verb::Ready,
             peer: None,
-            data: Held::Nothing,
+            data: Held::NOTHING,
+            owner: Owner::Caller,
+            grant: None,
             ended: true,
             error: None,
             observed: false,
             waker: None,
             deadline: None,
             epoch: 0,
-            position: 0,
         });
         self.slots.len() - 1
     }

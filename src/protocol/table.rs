@@ -8,9 +8,14 @@ use slab::Slab;
 
 /// Names an entry of a [`Table`]. Ids sort in the order in which they were made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Id {
-    pub serial: NonZeroU64,
-    pub index: usize,
+pub struct Id {
+    pub(crate) serial: NonZeroU64,
+    pub(crate) index: usize,
+}
+
+impl Id {
+    /// Names no entry.
+    pub(crate) const NONE: Self = Self { serial: NonZeroU64::MIN, index: usize::MAX };
 }
 
 pub(super) struct Table<T> {
@@ -94,11 +99,16 @@ impl<T> IndexMut<Id> for Table<T> {
 
 /// Appends to a queue whose entries go stale instead of being removed. The stale ones are swept
 /// out whenever the queue would otherwise grow, so it stays within a multiple of the live ones.
-#[inline]
+#[inline(always)]
 pub(super) fn enqueue<T>(queue: &mut VecDeque<T>, entry: T, is_live: impl FnMut(&T) -> bool) {
     if queue.len() == queue.capacity() {
-        queue.retain(is_live);
-        queue.reserve(queue.len());
+        sweep(queue, is_live);
     }
     queue.push_back(entry);
+}
+
+#[inline(never)]
+fn sweep<T>(queue: &mut VecDeque<T>, is_live: impl FnMut(&T) -> bool) {
+    queue.retain(is_live);
+    queue.reserve(queue.len().max(16));
 }

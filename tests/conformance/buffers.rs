@@ -20,7 +20,6 @@ fn every_source_is_sent_and_given_back<M: Mode>(lab: &Lab<M>) {
         check_source(lab, pair, make, &|it: &Bytes| it.to_vec());
     }
     check_source(lab, pair, &<[u8]>::to_vec, &Vec::clone);
-    check_source(lab, pair, &Box::<[u8]>::from, &|it| it.to_vec());
     check_source(lab, pair, &|it| it, &|it| it.to_vec());
     with_ranges(a, &|make, read| check_source(lab, pair, make, read));
 }
@@ -33,7 +32,6 @@ fn every_destination_is_filled_and_given_back<M: Mode>(lab: &Lab<M>) {
         check_destination(lab, pair, make, &|it| it.to_vec());
     }
     check_destination(lab, pair, &<[u8]>::to_vec, &Vec::clone);
-    check_destination(lab, pair, &Box::<[u8]>::from, &|it| it.to_vec());
     with_ranges(a, &|make, read| check_destination(lab, pair, make, read));
 }
 

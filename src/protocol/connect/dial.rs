@@ -17,7 +17,7 @@ impl Protocol {
     /// Returns a new endpoint, which needs its addresses next, and the request that waits for it.
     pub fn connect(&mut self) -> (Id, Id) {
         let peer = self.add_peer(Handshake::new(Stage::Resolving, None));
-        let request = self.start(Verb::Connect, Some(peer), Held::Nothing, Op::Waiting);
+        let request = self.start(Verb::Connect, Some(peer), Held::NOTHING, Op::Waiting);
         self.set_deadline(request, self.now.checked_add(self.limits.connect_timeout));
         (peer, request)
     }

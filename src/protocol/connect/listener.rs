@@ -90,7 +90,7 @@ impl Protocol {
 
     /// Waits for a connection, which is still to be accepted or rejected.
     pub fn next_connection(&mut self, listener: Id) -> Id {
-        let id = self.start(Verb::Accept, None, Held::Nothing, Op::Accepting(listener));
+        let id = self.start(Verb::Accept, None, Held::NOTHING, Op::Accepting(listener));
         let accepts = &mut self.listeners.table[listener].accepts;
         enqueue(accepts, id, |id| self.requests.is_pending(*id));
         self.hand_out(listener);

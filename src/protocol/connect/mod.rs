@@ -167,10 +167,8 @@ impl Protocol {
             .extend(untried.map(|name| PassedOver::new(name, "an earlier choice worked")));
         self.on_network += usize::from(handshake.trying == Some(self.routes.network.name()));
         self.leave_handshake(id, &handshake);
-        for request in self.peers[id].pending.clone() {
-            if self.requests[request].verb == Verb::Connect {
-                self.finish(request);
-            }
+        for request in self.pending(id, |verb| verb == Verb::Connect) {
+            self.finish(request);
         }
         self.open_credits(id);
         self.send_now(id);

@@ -14,7 +14,7 @@ use crate::protocol::peer::Peer;
 use crate::protocol::request::Op;
 use crate::protocol::table::enqueue;
 use crate::protocol::wire::Frame;
-use crate::protocol::{Id, Protocol, Verb};
+use crate::protocol::{Id, Posted, Protocol, Verb};
 use crate::{Access, Error, Key, Outcome};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub(crate) enum Direction {
 }
 
 impl Direction {
-    fn verb(self) -> Verb {
+    pub fn verb(self) -> Verb {
         if self == Self::Put { Verb::Put } else { Verb::Get }
     }
 
@@ -56,6 +56,7 @@ pub(super) struct Route {
     pub writable: bool,
 }
 
+#[derive(Clone, Copy)]
 pub(in crate::protocol) struct Transfer {
     direction: Direction,
     name: u128,
@@ -64,6 +65,7 @@ pub(in crate::protocol) struct Transfer {
     way: Way,
 }
 
+#[derive(Clone, Copy)]
 enum Way {
     Frames,
     Direct(Ticket),
@@ -140,7 +142,6 @@ impl Peer {
 }
 
 impl Protocol {
-    /// Returns the request, which has taken `data`, unless the transfer has ended already.
     #[inline(always)]
     pub fn transfer(
         &mut self,
@@ -148,22 +149,19 @@ impl Protocol {
         peer: Id,
         key: &Key,
         offset: usize,
-        data: &mut Held,
-    ) -> Option<Id> {
+        mut data: Held,
+    ) -> Posted<()> {
         let state = &mut self.peers[peer];
-        if state.takes_work()
-            && key.check(direction.access(), offset, data.len()).is_ok()
-            && data.pin().is_ok()
-        {
+        if state.takes_work() && key.check(direction.access(), offset, data.len()).is_ok() {
             match direction {
                 Direction::Put if state.put_now(key, offset, data.span()) => {
                     return self.leave(Verb::Put, peer, data);
                 }
-                Direction::Get if state.get_now(key, offset, data) => return None,
+                Direction::Get if state.get_now(key, offset, &mut data) => return Posted::Ended(()),
                 _ => {}
             }
         }
-        Some(self.queue_transfer(direction, peer, key, offset, std::mem::take(data)))
+        Posted::Slot(self.queue_transfer(direction, peer, key, offset, data))
     }
 
     /// Returns whether the bytes were put.
@@ -194,10 +192,10 @@ impl Protocol {
         peer: Id,
         key: &Key,
         offset: usize,
-        mut data: Held,
+        data: Held,
     ) -> Id {
         let allowed = key.check(direction.access(), offset, data.len()).map_err(Error::from);
-        if let Err(error) = allowed.and_then(|()| self.admit(peer, &mut data)) {
+        if let Some(error) = allowed.err().or_else(|| self.peers[peer].refusal.clone()) {
             return self.refuse(direction.verb(), Some(peer), data, error);
         }
         let transfer = Transfer { direction, name: key.name, offset, done: 0, way: Way::Frames };

@@ -5,5 +5,6 @@ mod backlog;
 mod receive;
 mod send;
 
+pub use receive::Reading;
 pub(super) use receive::{Inbound, Receive};
 pub(super) use send::{Outbound, Send};

@@ -14,12 +14,14 @@ use crate::protocol::service::{BYTES_PER_TURN, Step};
 use crate::protocol::slots::Slot;
 use crate::protocol::table::enqueue;
 use crate::protocol::wire::Frame;
-use crate::protocol::{Id, Protocol, Verb};
+use crate::protocol::{Id, Posted, Protocol, Verb};
 use crate::{Error, ErrorKind, Outcome};
 
 #[derive(Default)]
 pub(in crate::protocol) struct Inbound {
     receives: VecDeque<Id>,
+    /// Before them is one that ended at once, and has a hold but no slot.
+    untaken: bool,
     backlog: Backlog,
     /// How the stream ends, after the backlog.
     end: Option<Result<(), Error>>,
@@ -39,6 +41,14 @@ pub(in crate::protocol) struct Inbound {
     acknowledged: u64,
 }
 
+/// The bytes in a stream receive's buffer.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub(crate) len: usize,
+    peer: Id,
+}
+
+#[derive(Clone, Copy)]
 pub(in crate::protocol) struct Receive {
     pub filled: usize,
     /// Whether it waits for a full buffer.
@@ -73,27 +83,82 @@ impl Slot {
 }
 
 impl Protocol {
-    #[inline]
-    pub fn stream_recv(&mut self, peer: Id, mut data: Held, all: bool) -> Id {
-        if let Err(error) = data.pin() {
-            return self.refuse(Verb::StreamReceive, Some(peer), data, error);
+    #[inline(always)]
+    pub fn stream_recv(&mut self, peer: Id, mut data: Held, all: bool) -> Posted<Reading> {
+        let inbound = &self.peers[peer].stream_in;
+        let first = inbound.receives.is_empty() && !inbound.untaken && !inbound.hoarding;
+        let filled = if first { self.read_early(peer, data.span_mut()) } else { 0 };
+        if filled > 0 && (!all || filled == data.len()) {
+            let state = &mut *self.peers[peer];
+            (state.stream_in.untaken, state.holds) = (true, state.holds + 1);
+            return Posted::Ended(Reading { len: filled, peer });
         }
-        let op = Op::StreamReceive(Receive { filled: 0, all });
-        let id = self.start(Verb::StreamReceive, Some(peer), data, op);
-        let receives = &mut self.peers[peer].stream_in.receives;
-        let first = receives.is_empty();
-        enqueue(receives, id, |id| self.requests.get(*id).is_some_and(Slot::is_in_line));
-        if first {
-            self.fill_receive(peer, id);
-        } else {
-            self.fill_stream(peer);
+        Posted::Slot(self.queue_receive(peer, data, Receive { filled, all }))
+    }
+
+    /// Takes the bytes that are there, from the backlog and then from short frames in the lane.
+    #[inline(always)]
+    fn read_early(&mut self, peer: Id, mut room: SpanMut<'_>) -> usize {
+        let (wanted, mut incoming) = (room.len(), Incoming::default());
+        if !self.peers[peer].stream_in.backlog.is_empty() {
+            room = self.read_backlog(peer, room);
         }
+        while !room.is_empty()
+            && self.peek_early(peer, &mut incoming)
+            && Frame::decode(&incoming.header) == Some(Frame::Stream {})
+            && self.has_credit(peer, Class::Stream, incoming.left())
+            && let state = &mut *self.peers[peer]
+            && state.stream_in.end.is_none()
+        {
+            let moved = state.out.lane.read(room.reborrow());
+            state.closing.received += u64::from(moved == incoming.left());
+            self.spend(peer, Class::Stream, moved, false);
+            room = room.part(moved, usize::MAX);
+        }
+        wanted - room.len()
+    }
+
+    /// Returns the room that is left.
+    #[inline(never)]
+    fn read_backlog<'a>(&mut self, peer: Id, mut room: SpanMut<'a>) -> SpanMut<'a> {
+        let moved = self.peers[peer].stream_in.backlog.pop(room.reborrow(), &mut self.recycler);
+        self.refund(peer, Class::Stream, moved);
+        room.part(moved, usize::MAX)
+    }
+
+    #[inline(never)]
+    fn queue_receive(&mut self, peer: Id, data: Held, receive: Receive) -> Id {
+        let id = self.start(Verb::StreamReceive, Some(peer), data, Op::StreamReceive(receive));
+        let is_in_line = |id: &Id| self.requests.get(*id).is_some_and(Slot::is_in_line);
+        enqueue(&mut self.peers[peer].stream_in.receives, id, is_in_line);
+        self.fill_stream(peer);
         id
     }
 
-    /// The buffer and the count of a stream receive that has succeeded.
+    /// The result of a receive that ended at once has been taken, so the next may be filled.
     #[inline(always)]
-    pub fn take_read(&mut self, id: Id) -> Option<(Held, usize)> {
+    pub fn hand_over_read(&mut self, Reading { peer, .. }: Reading) {
+        let inbound = &mut self.peers[peer].stream_in;
+        inbound.untaken = false;
+        if !inbound.receives.is_empty() {
+            self.fill_stream(peer);
+        }
+        self.release(peer);
+    }
+
+    /// Gives a slot after all to a receive that ended at once.
+    pub fn restore_read(&mut self, data: Held, reading @ Reading { len, peer }: Reading) -> Id {
+        let op = Op::StreamReceive(Receive { filled: len, all: false });
+        let id = self.start(Verb::StreamReceive, Some(peer), data, op);
+        self.finish(id);
+        self.peers[peer].stream_in.receives.push_front(id);
+        self.hand_over_read(reading);
+        id
+    }
+
+    /// Takes a stream receive that has succeeded.
+    #[inline(always)]
+    pub fn take_read(&mut self, id: Id) -> Option<Reading> {
         let Slot {
             op: Op::StreamReceive(Receive { filled, .. }),
             peer: Some(peer),
@@ -103,19 +168,17 @@ impl Protocol {
         else {
             return None;
         };
-        let data = self.vacate(id);
-        let receives = &mut self.peers[peer].stream_in.receives;
-        receives.pop_front_if(|first| *first == id);
-        if !receives.is_empty() {
-            self.fill_stream(peer);
-        }
-        Some((data, filled))
+        self.vacate(id);
+        self.fill_stream(peer);
+        Some(Reading { len: filled, peer })
     }
 
     /// The receive whose turn it is, unless the one before it has not been taken.
     #[inline]
     fn next_reader(&mut self, peer: Id) -> Option<Id> {
-        let receives = &mut self.peers[peer].stream_in.receives;
+        let Inbound { receives, untaken: false, .. } = &mut self.peers[peer].stream_in else {
+            return None;
+        };
         while let Some(&id) = receives.front() {
             match self.requests.get(id).filter(|slot| slot.is_in_line()) {
                 Some(slot) => return (!slot.ended).then_some(id),
@@ -183,7 +246,7 @@ impl Protocol {
             .filter(|_| backlog.is_empty())
             .and_then(|id| Some((id, self.requests[id].stream_room()?)))
         else {
-            if self.delivered && backlog.is_empty() && len >= WORTH_WAITING {
+            if self.delivered && backlog.is_empty() {
                 return None;
             }
             let moved = backlog.push(len, &mut self.recycler, |room| write(lane, room));
@@ -338,6 +401,3 @@ fn outcome(filled: usize) -> Outcome {
 fn cut() -> Error {
     Error::new(ErrorKind::AbortedByPeer, "the peer cut its stream short")
 }
-
-/// Shorter payloads cost less to store than to leave for another turn.
-const WORTH_WAITING: usize = 2 << 10;

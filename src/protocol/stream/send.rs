@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use ucp_transport::{Grant, Span};
+use ucp_transport::Span;
 
 use crate::memory::Held;
 use crate::protocol::credit::Class;
@@ -11,9 +11,10 @@ use crate::protocol::jobs::COPY_CHUNK;
 use crate::protocol::peer::Peer;
 use crate::protocol::request::Op;
 use crate::protocol::service::BYTES_PER_TURN;
+use crate::protocol::slots::Slot;
 use crate::protocol::table::enqueue;
 use crate::protocol::wire::Frame;
-use crate::protocol::{Id, Protocol, Verb};
+use crate::protocol::{Id, Posted, Protocol, Verb};
 use crate::{Error, ErrorKind, Outcome};
 
 #[derive(Default)]
@@ -31,21 +32,22 @@ pub(in crate::protocol) struct Outbound {
     ended: Option<Error>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(in crate::protocol) struct Send {
     sent: usize,
-    grant: Option<Box<dyn Grant>>,
 }
 
 impl Send {
     pub fn has_begun(&self) -> bool {
         self.sent > 0
     }
+}
 
-    /// Takes back what was lent and has not been claimed.
+impl Slot {
+    /// Takes back what a stream send has lent and the peer has not claimed.
     fn recall(&mut self) {
-        if let Some(mut grant) = self.grant.take() {
-            self.sent = grant.revoke() as usize;
+        if let (Op::StreamSend(send), Some(mut grant)) = (&mut self.op, self.grant.take()) {
+            send.sent = grant.revoke() as usize;
         }
     }
 }
@@ -69,13 +71,12 @@ impl Peer {
 }
 
 impl Protocol {
-    /// Returns the request, which has taken `data`, unless the send has ended already.
-    #[inline]
-    pub fn stream_send(&mut self, peer: Id, data: &mut Held) -> Option<Id> {
-        if data.pin().is_ok() && self.peers[peer].send_stream_now(data.span()) {
+    #[inline(always)]
+    pub fn stream_send(&mut self, peer: Id, data: Held) -> Posted<()> {
+        if self.peers[peer].send_stream_now(data.span()) {
             return self.leave(Verb::StreamSend, peer, data);
         }
-        Some(self.queue_stream(Verb::StreamSend, peer, std::mem::take(data)))
+        Posted::Slot(self.queue_stream(Verb::StreamSend, peer, data))
     }
 
     /// Returns whether the bytes were sent.
@@ -87,13 +88,13 @@ impl Protocol {
     }
 
     pub fn stream_shutdown(&mut self, peer: Id) -> Id {
-        self.queue_stream(Verb::StreamShutdown, peer, Held::Nothing)
+        self.queue_stream(Verb::StreamShutdown, peer, Held::NOTHING)
     }
 
     #[inline(never)]
-    fn queue_stream(&mut self, verb: Verb, peer: Id, mut data: Held) -> Id {
+    fn queue_stream(&mut self, verb: Verb, peer: Id, data: Held) -> Id {
         let ended = self.peers[peer].stream_out.ended.clone();
-        if let Some(error) = self.admit(peer, &mut data).err().or(ended) {
+        if let Some(error) = self.peers[peer].refusal.clone().or(ended) {
             return self.refuse(verb, Some(peer), data, error);
         }
         let id = self.start(verb, Some(peer), data, Op::StreamSend(Send::default()));
@@ -129,16 +130,16 @@ impl Protocol {
                 break;
             }
             let long = out.traits.direct && !stream.unreadable && bytes.len() > out.traits.eager;
-            if long && send.sent == 0 && send.grant.is_none() {
-                send.grant = out.lane.lend(bytes, self.context.pool().arena_of(bytes).as_ref());
+            if long && send.sent == 0 && slot.grant.is_none() {
+                slot.grant = out.lane.lend(bytes, self.context.pool().arena_of(bytes).as_ref());
             }
-            if send.grant.is_none() && !stream.waiting.is_empty() {
+            if slot.grant.is_none() && !stream.waiting.is_empty() {
                 break;
             }
-            let max = if send.grant.is_some() { COPY_CHUNK } else { out.traits.chunk };
+            let max = if slot.grant.is_some() { COPY_CHUNK } else { out.traits.chunk };
             let piece = bytes.part(send.sent, max.min(*credit));
             let (from, len) = (send.sent, piece.len());
-            let taken = match &send.grant {
+            let taken = match &slot.grant {
                 _ if slot.verb == Verb::StreamShutdown => {
                     out.send_counted(Frame::StreamEnd { cut: false }, Span::EMPTY)
                 }
@@ -153,13 +154,13 @@ impl Protocol {
             }
             *credit -= len;
             send.sent += len;
-            stream.lent += u64::from(send.grant.is_some());
-            copied += if send.grant.is_some() { 0 } else { len };
+            stream.lent += u64::from(slot.grant.is_some());
+            copied += if slot.grant.is_some() { 0 } else { len };
             if send.sent < bytes.len() {
                 continue;
             }
             stream.queue.pop_front();
-            if send.grant.is_some() {
+            if slot.grant.is_some() {
                 let is_live = |(id, _): &(Id, u64)| self.requests.is_pending(*id);
                 enqueue(&mut stream.waiting, (id, stream.lent), is_live);
             } else {
@@ -185,8 +186,7 @@ impl Protocol {
         while let stream = &mut self.peers[peer].stream_out
             && let Some((id, _)) = stream.waiting.pop_front_if(|(_, lent)| *lent <= pieces)
         {
-            if let Some(slot) = self.requests.pending(id) {
-                slot.op = Op::Waiting;
+            if self.requests.is_pending(id) {
                 self.finish(id);
             }
         }
@@ -205,16 +205,16 @@ impl Protocol {
             stream.queue.push_front(id);
         }
         for &id in stream.queue.iter().rev() {
-            if let Some(Op::StreamSend(send)) = self.requests.pending(id).map(|slot| &mut slot.op) {
-                send.recall();
+            if let Some(slot) = self.requests.pending(id) {
+                slot.recall();
             }
         }
     }
 
     pub(in crate::protocol) fn cancel_stream_send(&mut self, peer: Id, id: Id, error: Error) {
         let slot = &mut self.requests[id];
-        let Op::StreamSend(mut send) = std::mem::replace(&mut slot.op, Op::Waiting) else { return };
-        send.recall();
+        slot.recall();
+        let Op::StreamSend(send) = slot.op else { return };
         let (len, shutdown) = (slot.data.len(), slot.verb == Verb::StreamShutdown);
         // The sends behind it may have been waiting for it.
         self.activate(peer);
@@ -241,8 +241,7 @@ impl Protocol {
         stream.ended = Some(error.clone());
         let sends = stream.waiting.iter().map(|(id, _)| *id).chain(stream.queue.iter().copied());
         for id in sends.filter(|id| Some(*id) > behind).collect::<Vec<_>>() {
-            if let Some(slot) = self.requests.pending(id) {
-                slot.op = Op::Waiting;
+            if self.requests.is_pending(id) {
                 self.fail(id, error.clone());
             }
         }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use ucp_transport::{Incoming, SpanMut, Ticket};
 
-use super::Receive;
 use super::matching::{Body, Message};
+use super::{Landing, Receive};
 use crate::memory::Payload;
 use crate::protocol::credit::{Class, MESSAGE_OVERHEAD};
 use crate::protocol::jobs::{COPY_CHUNK, Job, Progress, Queue};
@@ -204,7 +204,7 @@ impl Protocol {
             Receive::Claimed(id)
         } else {
             self.remove_message(id);
-            Receive::Landed(envelope, id.serial)
+            Receive::Landed(Landing { envelope, order: id.serial })
         };
         self.queue_control(envelope.sender.0, Frame::Done { seq, refused: false });
         if let Some(receive) = receive.filter(|receive| self.requests.is_pending(*receive)) {

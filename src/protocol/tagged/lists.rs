@@ -44,6 +44,11 @@ const UNLINKED: Link = Link { serial: 0, before: NONE, after: NONE };
 
 impl Lists {
     #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.hot.is_none() && self.others.is_empty()
+    }
+
+    #[inline(always)]
     pub fn first(&self, key: &Pattern) -> Option<Id> {
         let index = match &self.hot {
             Some((hot, ends)) if hot == key => ends.first,

@@ -85,11 +85,17 @@ impl Matching {
         self.posted.remove(pattern, receive);
     }
 
+    /// Whether nothing is waiting on either side.
+    #[inline(always)]
+    pub(super) fn is_idle(&self) -> bool {
+        self.unexpected == 0 && self.posted.is_empty()
+    }
+
     /// Takes the oldest posted receive that `envelope` fits.
     #[inline(always)]
     pub(super) fn take_receive(&mut self, envelope: &Envelope) -> Option<Id> {
         let [(shape, count)] = &mut self.posted_shapes[..] else {
-            return self.take_oldest(envelope);
+            return self.take_oldest(*envelope);
         };
         let pattern = shape.pattern(envelope);
         let receive = self.posted.first(&pattern)?;
@@ -99,8 +105,8 @@ impl Matching {
     }
 
     #[inline(never)]
-    fn take_oldest(&mut self, envelope: &Envelope) -> Option<Id> {
-        let patterns = self.posted_shapes.iter().map(|(shape, _)| shape.pattern(envelope));
+    fn take_oldest(&mut self, envelope: Envelope) -> Option<Id> {
+        let patterns = self.posted_shapes.iter().map(|(shape, _)| shape.pattern(&envelope));
         let firsts = patterns.filter_map(|pattern| Some((self.posted.first(&pattern)?, pattern)));
         let (receive, pattern) = firsts.min_by_key(|(receive, _)| *receive)?;
         self.unpost(&pattern, receive);

@@ -9,5 +9,6 @@ mod send;
 
 pub(super) use fetch::Inbound;
 pub(super) use matching::Matching;
+pub use receive::Landing;
 pub(super) use receive::Receive;
 pub(super) use send::{Outbound, Send};

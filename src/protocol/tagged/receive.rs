@@ -3,16 +3,17 @@
 
 use std::num::NonZeroU64;
 
-use ucp_transport::{Span, Traits};
+use ucp_transport::{Incoming, Span, Traits};
 
 use super::lists::Pattern;
 use super::matching::{Body, Message};
-use crate::memory::{Held, Payload};
+use crate::memory::{Held, Owner, Payload};
 use crate::protocol::credit::{Class, MESSAGE_OVERHEAD, eager_cost};
 use crate::protocol::request::Op;
 use crate::protocol::service::Step;
 use crate::protocol::slots::Slot;
-use crate::protocol::{Id, Protocol, Value, Verb};
+use crate::protocol::wire::Frame;
+use crate::protocol::{Id, Posted, Protocol, Value, Verb};
 use crate::{Buffer, EndpointId, Envelope, Error, ErrorKind, Outcome, TagPattern};
 
 #[derive(Clone, Copy)]
@@ -20,10 +21,18 @@ pub(in crate::protocol) enum Receive {
     Posted(Pattern),
     /// This message is on its way.
     Matched(Pattern, Id),
-    /// Ended, with the message in the buffer. The serial number is its place in the order.
-    Landed(Envelope, NonZeroU64),
+    /// Ended, with the message in the buffer.
+    Landed(Landing),
     /// Ended, with this message still in the library's hands.
     Claimed(Id),
+}
+
+/// A message that is in a receive's buffer.
+#[derive(Clone, Copy)]
+pub struct Landing {
+    pub(crate) envelope: Envelope,
+    /// Its place in the order of arrival, should it be given back.
+    pub(super) order: NonZeroU64,
 }
 
 impl Receive {
@@ -32,18 +41,55 @@ impl Receive {
         match *self {
             Self::Posted(_) => None,
             Self::Matched(_, message) | Self::Claimed(message) => Some(message.serial),
-            Self::Landed(_, order) => Some(order),
+            Self::Landed(landing) => Some(landing.order),
         }
     }
 }
 
 impl Protocol {
-    /// Posts a receive into `data`, or a library-sized one if that is nothing.
+    /// Receives into `data`, at once if the very next frame is the message.
     #[inline(always)]
-    pub fn tag_recv(&mut self, from: Option<Id>, wanted: TagPattern, mut data: Held) -> Id {
-        if let Err(error) = data.pin() {
-            return self.refuse(Verb::TagReceive, from, data, error);
+    pub fn tag_recv_into(
+        &mut self,
+        from: Option<Id>,
+        wanted: TagPattern,
+        mut data: Held,
+    ) -> Posted<Landing> {
+        let mut incoming = Incoming::default();
+        if self.matching.is_idle()
+            && let Some(peer) = from.or_else(|| self.sole_active())
+            && self.peek_early(peer, &mut incoming)
+            && let Some(Frame::Eager { tag }) = Frame::decode(&incoming.header)
+            && tag & wanted.mask == wanted.tag
+            && let len = incoming.len
+            && len <= data.len()
+            && self.has_credit(peer, Class::Tagged, eager_cost(len))
+        {
+            self.peers[peer].out.lane.read(data.span_mut());
+            return Posted::Ended(self.count_landing(peer, tag, len));
         }
+        Posted::Slot(self.tag_recv(from, wanted, data))
+    }
+
+    /// Accounts for an eager message that has been read straight into a buffer.
+    #[inline(always)]
+    fn count_landing(&mut self, peer: Id, tag: u64, len: usize) -> Landing {
+        self.peers[peer].closing.received += 1;
+        self.spend(peer, Class::Tagged, eager_cost(len), false);
+        let envelope = Envelope { tag, len, sender: EndpointId(peer) };
+        Landing { envelope, order: self.matching.messages.next_serial() }
+    }
+
+    /// Gives a slot after all to a receive that ended at once.
+    pub fn restore_landed(&mut self, data: Held, landing: Landing) -> Id {
+        let id = self.start(Verb::TagReceive, None, data, Op::Receive(Receive::Landed(landing)));
+        self.finish(id);
+        id
+    }
+
+    /// Posts a receive into `data`, or a library-sized one if that is nothing.
+    #[inline]
+    pub fn tag_recv(&mut self, from: Option<Id>, wanted: TagPattern, data: Held) -> Id {
         let sender = from.map_or(0, |peer| peer.serial.get());
         let pattern = Pattern { tag: wanted.tag, mask: wanted.mask, sender };
         let id = self.start(Verb::TagReceive, from, data, Op::Receive(Receive::Posted(pattern)));
@@ -78,26 +124,25 @@ impl Protocol {
         let envelope = Envelope { tag, len, sender: EndpointId(peer) };
         let found = self.matching.take_receive(&envelope);
         if let Some(id) = found
-            && let Slot { data, op: Op::Receive(receive), .. } = &mut self.requests[id]
-            && let room = data.span_mut()
+            && let room = self.requests[id].data.span_mut()
             && room.len() >= len.max(1)
         {
             self.peers[peer].out.lane.read(room);
-            *receive = Receive::Landed(envelope, self.matching.messages.next_serial());
-            self.spend(peer, Class::Tagged, cost, false);
+            self.requests[id].op = Op::Receive(Receive::Landed(self.count_landing(peer, tag, len)));
             self.finish(id);
             self.delivered = true;
         } else if found.is_none() && self.delivered {
             return Ok(Step::Later);
         } else {
-            self.store_eager(peer, envelope, found);
+            self.store_eager(peer, tag, len, found);
         }
-        self.peers[peer].closing.received += 1;
         Ok(Step::Took(len))
     }
 
     #[inline(never)]
-    fn store_eager(&mut self, peer: Id, envelope: Envelope, found: Option<Id>) {
+    fn store_eager(&mut self, peer: Id, tag: u64, len: usize, found: Option<Id>) {
+        let envelope = Envelope { tag, len, sender: EndpointId(peer) };
+        self.peers[peer].closing.received += 1;
         let mut payload = Payload::new(envelope.len, &mut self.recycler);
         self.peers[peer].out.lane.read(payload.span_mut());
         let credit = eager_cost(envelope.len);
@@ -177,19 +222,22 @@ impl Protocol {
         }
     }
 
-    /// The buffer and the envelope of a receive that has succeeded with a short message, or with one
+    /// Takes a receive that has succeeded with a short message, or with one
     /// that is in the buffer already.
     #[inline(always)]
-    pub fn take_landed(&mut self, id: Id) -> Option<(Held, Envelope)> {
+    pub fn take_landed(&mut self, id: Id) -> Option<Landing> {
         let Slot { op: Op::Receive(receive), error: None, .. } = &self.requests[id] else {
             return None;
         };
-        let envelope = match *receive {
-            Receive::Landed(envelope, _) => envelope,
-            Receive::Claimed(message) => self.land_short(id, message)?,
+        let landing = match *receive {
+            Receive::Landed(landing) => landing,
+            Receive::Claimed(message) => {
+                Landing { envelope: self.land_short(id, message)?, order: message.serial }
+            }
             _ => return None,
         };
-        Some((self.vacate(id), envelope))
+        self.vacate(id);
+        Some(landing)
     }
 
     /// Consumes a message by copying it, unless that would hold the lock for long.
@@ -212,7 +260,7 @@ impl Protocol {
         error: Option<&Error>,
     ) -> Value {
         let id = match receive {
-            Receive::Landed(envelope, _) => return Value::Landed(envelope),
+            Receive::Landed(landing) => return Value::Landed(landing.envelope),
             Receive::Claimed(message) => message,
             Receive::Posted(_) | Receive::Matched(..) => return Value::Nothing,
         };
@@ -231,7 +279,7 @@ impl Protocol {
     fn drop_message(&mut self, id: Id) {
         match self.remove_message(id) {
             Some(Payload::Heap { block, .. }) => self.recycler.give(block),
-            Some(Payload::Memory(buffer)) => self.drop_later(Held::Buffer(buffer)),
+            Some(Payload::Memory(buffer)) => self.drop_later(Owner::Buffer(buffer)),
             Some(Payload::Inline { .. }) | None => {}
         }
     }
@@ -245,7 +293,7 @@ impl Protocol {
             Body::Here(payload) => Some(payload),
             Body::Remote(remote) => {
                 self.end_announcement(envelope.sender.0, remote.seq);
-                self.drop_later(remote.storage.map_or(Held::Nothing, Held::Buffer));
+                self.drop_later(remote.storage.map_or(Owner::Caller, Owner::Buffer));
                 None
             }
         }
@@ -269,7 +317,7 @@ impl Protocol {
                 self.divert_fetch(message, id, for_good);
                 message
             }
-            Receive::Landed(envelope, order) => {
+            Receive::Landed(Landing { envelope, order }) => {
                 let body = Body::Here(self.rescue(id, envelope.len));
                 let message = Message { envelope, body, receive: None, credit: 0, charged: 0 };
                 self.matching.messages.insert_as(order, message)
@@ -301,9 +349,9 @@ impl Protocol {
 
     /// Takes a dropped receive's buffer to hold `len` bytes, if that beats copying them out.
     pub(super) fn keep_buffer(&mut self, id: Id, len: usize) -> Option<Buffer> {
-        let data = &mut self.requests[id].data;
+        let Slot { data, owner, .. } = &mut self.requests[id];
         let worth_it = len > Traits::MAX_EAGER && data.len() / 2 <= len;
-        let mut buffer = worth_it.then(|| data.take_buffer())??;
+        let mut buffer = worth_it.then(|| owner.take_buffer(data))??;
         buffer.truncate(len);
         Some(buffer)
     }

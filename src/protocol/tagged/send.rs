@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ucp_transport::{Grant, Span, Ticket};
+use ucp_transport::{Span, Ticket};
 
 use crate::memory::Held;
 use crate::protocol::credit::{Class, eager_cost};
@@ -11,7 +11,7 @@ use crate::protocol::peer::Peer;
 use crate::protocol::request::Op;
 use crate::protocol::table::enqueue;
 use crate::protocol::wire::Frame;
-use crate::protocol::{Id, Protocol, Verb};
+use crate::protocol::{Id, Posted, Protocol, Verb};
 use crate::{Error, ErrorKind, Outcome};
 
 /// One peer's tagged sends that have not ended.
@@ -25,14 +25,15 @@ pub(in crate::protocol) struct Outbound {
     hasten: bool,
 }
 
+#[derive(Clone, Copy)]
 pub(in crate::protocol) enum Send {
     Queued { tag: u64 },
     Announced(Announced),
 }
 
+#[derive(Clone, Copy)]
 pub(in crate::protocol) struct Announced {
     seq: u64,
-    grant: Option<Box<dyn Grant>>,
     frames: Frames,
     /// Whether a job for it is queued.
     has_job: bool,
@@ -75,14 +76,13 @@ impl Peer {
 }
 
 impl Protocol {
-    /// Returns the request, which has taken `data`, unless the send has ended already.
-    #[inline]
-    pub fn tag_send(&mut self, peer: Id, tag: u64, data: &mut Held) -> Option<Id> {
+    #[inline(always)]
+    pub fn tag_send(&mut self, peer: Id, tag: u64, data: Held) -> Posted<()> {
         let state = &mut self.peers[peer];
-        if data.pin().is_ok() && state.send_eager_now(tag, data.span()) {
+        if state.send_eager_now(tag, data.span()) {
             return self.leave(Verb::TagSend, peer, data);
         }
-        Some(self.queue_send(peer, tag, std::mem::take(data)))
+        Posted::Slot(self.queue_send(peer, tag, data))
     }
 
     /// Returns whether the message was sent.
@@ -93,8 +93,8 @@ impl Protocol {
     }
 
     #[inline(never)]
-    fn queue_send(&mut self, peer: Id, tag: u64, mut data: Held) -> Id {
-        if let Err(error) = self.admit(peer, &mut data) {
+    fn queue_send(&mut self, peer: Id, tag: u64, data: Held) -> Id {
+        if let Some(error) = self.peers[peer].refusal.clone() {
             return self.refuse(Verb::TagSend, Some(peer), data, error);
         }
         let id = self.start(Verb::TagSend, Some(peer), data, Op::Send(Send::Queued { tag }));
@@ -138,7 +138,8 @@ impl Protocol {
             outbound.next_seq += 1;
             outbound.announced.insert(seq, id);
             outbound.hasten |= slot.epoch < state.epochs.current();
-            let announced = Announced { seq, grant, frames: Frames::Unasked, has_job: false };
+            slot.grant = grant;
+            let announced = Announced { seq, frames: Frames::Unasked, has_job: false };
             slot.op = Op::Send(Send::Announced(announced));
         }
         let Peer { tagged_out, out, .. } = &mut *self.peers[peer];
@@ -181,7 +182,6 @@ impl Protocol {
 
     pub(in crate::protocol) fn on_done(&mut self, peer: Id, seq: u64, refused: bool) {
         let Some(id) = self.peers[peer].tagged_out.announced.remove(&seq) else { return };
-        self.requests[id].op = Op::Waiting;
         if refused {
             let cause = "the peer's library-sized receive had no room for the message";
             self.fail(id, Error::new(ErrorKind::TooLarge, cause));
@@ -192,14 +192,14 @@ impl Protocol {
 
     pub(in crate::protocol) fn cancel_send(&mut self, peer: Id, id: Id, error: Error) {
         let slot = &mut self.requests[id];
-        let Op::Send(Send::Announced(send)) = std::mem::replace(&mut slot.op, Op::Waiting) else {
+        let Op::Send(Send::Announced(send)) = slot.op else {
             // Those behind it may have the credit that it lacked.
             self.activate(peer);
             return self.fail(id, error);
         };
         let state = &mut self.peers[peer];
         state.tagged_out.announced.remove(&send.seq);
-        if send.grant.is_some_and(|mut grant| grant.revoke() == slot.data.len() as u64) {
+        if slot.grant.take().is_some_and(|mut grant| grant.revoke() == slot.data.len() as u64) {
             return self.finish(id);
         }
         if state.is_open() {

@@ -12,6 +12,24 @@ static MEMMOVE: Memmove = libc::memmove;
 /// `from` must be readable and `to` writable for `len` bytes.
 #[inline]
 pub(crate) unsafe fn racy(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if (8..=16).contains(&len) {
+        // SAFETY: both words lie within the ranges, and both are read before either is written.
+        return unsafe {
+            std::arch::asm!(
+                "mov {head}, [{from}]",
+                "mov {tail}, [{from} + {len} - 8]",
+                "mov [{to}], {head}",
+                "mov [{to} + {len} - 8], {tail}",
+                from = in(reg) from,
+                to = in(reg) to,
+                len = in(reg) len,
+                head = out(reg) _,
+                tail = out(reg) _,
+                options(nostack, preserves_flags),
+            );
+        };
+    }
     // SAFETY: the caller vouches for the ranges. The volatile read hides which function is called,
     // so the compiler must treat it as it treats assembly: as code that may move each byte
     // atomically. A race then gives mixed bytes, which every caller allows for.

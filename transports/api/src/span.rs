@@ -117,6 +117,12 @@ impl<'a> SpanMut<'a> {
         Self { ptr: self.ptr.wrapping_add(offset), len: max.min(self.len - offset), ..self }
     }
 
+    /// The same bytes, for a shorter time.
+    #[inline]
+    pub fn reborrow(&mut self) -> SpanMut<'_> {
+        Self { ..*self }
+    }
+
     /// Copies as many bytes as both spans hold, and returns their number.
     #[inline]
     pub fn fill(&mut self, from: Span<'_>) -> usize {

@@ -125,7 +125,10 @@ impl Reader {
             return Err(malformed("a corrupt frame in shared memory"));
         }
         frame.done = self.done;
-        frame.header.words = rest.each_ref().map(|word| word.load(Relaxed));
+        frame.header.words[0] = rest[0].load(Relaxed);
+        for index in 1..usize::from(frame.header.count) {
+            frame.header.words[index] = rest[index].load(Relaxed);
+        }
         let (offset, after) = self.next.place(frame.header.count.into(), frame.len);
         (self.offset, self.left, self.after) = (offset + self.done, frame.left(), after);
         Ok(true)
