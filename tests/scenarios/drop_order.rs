@@ -158,9 +158,10 @@ fn handles_are_dropped_on_racing_threads(case: &Case) {
 
 /// P1.2, P8.1. The sanitizer keeps freed memory, so this counts live allocations and shared pages.
 fn memory_stays_flat_as_windows_come_and_go<M: Build>(case: &Case) {
-    let worker = case.worker::<M>();
+    // On a busy machine, a waiter that spins can lose a time slice in each round.
+    let worker = M::build(case.builder().spin(Duration::ZERO)).unwrap();
     let (child, endpoint) = connect_child(case, &worker, |case| {
-        let endpoint = accept_parent(&case.worker::<M>());
+        let endpoint = accept_parent(&M::build(case.builder().spin(Duration::ZERO)).unwrap());
         assert_flat(|| {
             let key = Key::from_bytes(&endpoint.tag_recv(1).wait().unwrap()).unwrap();
             endpoint.get(&key, 0, vec![0; 4096]).wait().unwrap();
