@@ -48,9 +48,12 @@ impl<M: Mode> Endpoint<M> {
     /// [`Unknown`](crate::Outcome::Unknown) when only the peer can tell.
     #[inline]
     pub fn tag_send<S: Source>(&self, tag: u64, source: S) -> Request<op::Transfer<S>, M> {
-        self.post(Verb::TagSend, source, |engine, data| {
-            engine.protocol.tag_send(self.peer, tag, data)
-        })
+        self.post(
+            Verb::TagSend,
+            source,
+            #[inline(always)]
+            |engine, data| engine.protocol.tag_send(self.peer, tag, data),
+        )
     }
 
     /// Sends a copy of `bytes` at once and returns true, or sends nothing and returns false. More
@@ -85,9 +88,12 @@ impl<M: Mode> Endpoint<M> {
         buffer: D,
     ) -> Request<op::ReceiveInto<D>, M> {
         let tag = tag.into();
-        self.post(Verb::TagReceive, buffer, |engine, data| {
-            engine.protocol.tag_recv_into(Some(self.peer), tag, data)
-        })
+        self.post(
+            Verb::TagReceive,
+            buffer,
+            #[inline(always)]
+            |engine, data| engine.protocol.tag_recv_into(Some(self.peer), tag, data),
+        )
     }
 }
 
@@ -101,9 +107,12 @@ impl<M: Mode> Endpoint<M> {
     /// reads an error after those bytes.
     #[inline]
     pub fn stream_send<S: Source>(&self, source: S) -> Request<op::Transfer<S>, M> {
-        self.post(Verb::StreamSend, source, |engine, data| {
-            engine.protocol.stream_send(self.peer, data)
-        })
+        self.post(
+            Verb::StreamSend,
+            source,
+            #[inline(always)]
+            |engine, data| engine.protocol.stream_send(self.peer, data),
+        )
     }
 
     /// Appends a copy of all of `bytes` at once and returns true, or sends nothing and returns
@@ -145,9 +154,12 @@ impl<M: Mode> Endpoint<M> {
 
     #[inline]
     fn read<D: Destination>(&self, buffer: D, all: bool) -> Request<op::Read<D>, M> {
-        self.post(Verb::StreamReceive, buffer, |engine, data| {
-            engine.protocol.stream_recv(self.peer, data, all)
-        })
+        self.post(
+            Verb::StreamReceive,
+            buffer,
+            #[inline(always)]
+            |engine, data| engine.protocol.stream_recv(self.peer, data, all),
+        )
     }
 }
 
@@ -198,10 +210,15 @@ impl<M: Mode> Endpoint<M> {
         offset: usize,
         buffer: B,
     ) -> Request<op::Transfer<B>, M> {
-        self.post(direction.verb(), buffer, |engine, data| {
-            engine.keep_up();
-            engine.protocol.transfer(direction, self.peer, key, offset, data)
-        })
+        self.post(
+            direction.verb(),
+            buffer,
+            #[inline(always)]
+            |engine, data| {
+                engine.keep_up();
+                engine.protocol.transfer(direction, self.peer, key, offset, data)
+            },
+        )
     }
 }
 

@@ -23,30 +23,61 @@ use crate::{Endpoint, Error, ErrorKind, Mode, Shared};
 /// aborted. To let one finish instead, [`detach`](Self::detach) it.
 #[must_use = "dropping a request cancels it; await it, wait for it or detach it"]
 pub struct Request<O: Yields, M: Mode = Shared> {
+    // No function that is not inlined gets the address of a request, and its fields have no drop of
+    // their own. One that ends at once then lives in registers.
     /// None if it needs nothing more of its worker.
-    link: Option<Link<O, M>>,
+    link: ManuallyDrop<Option<Link<O, M>>>,
     /// Its result, if it ended when it was posted. Otherwise it has a slot.
     brief: Option<O::Brief>,
     /// None once the result has been taken. While there is a slot the worker may be using the
     /// bytes, so this is neither touched nor dropped.
-    buffer: Option<O::Buffer>,
+    buffer: ManuallyDrop<Option<O::Buffer>>,
 }
 
 struct Link<O: Yields, M: Mode> {
     worker: Handle<M>,
     /// Its slot. It is not looked at if the request has none, or in a forked child.
     id: Id,
-    polled: bool,
+    polls: usize,
     /// `Request::leave`, for which `Drop` cannot have the bounds.
-    leave: fn(&mut Request<O, M>, fn(&mut Protocol, Id)),
+    leave: Leave<O, M>,
+}
+
+type Leave<O, M> = fn(Link<O, M>, Option<<O as Yields>::Brief>, <O as Yields>::Buffer, How);
+type How = fn(&mut Protocol, Id);
+
+/// What a look at a slot found.
+enum Found<T> {
+    Pending,
+    /// The commonest success, whose slot has been vacated.
+    Brief(T),
+    Other,
+}
+
+impl<O: Yields, M: Mode> Request<O, M> {
+    #[inline(always)]
+    fn part(&mut self, how: How) {
+        #[inline(never)]
+        fn part<O: Yields, M: Mode>(
+            link: Option<Link<O, M>>,
+            brief: Option<O::Brief>,
+            buffer: O::Buffer,
+            how: How,
+        ) {
+            if let Some(link) = link {
+                (link.leave)(link, brief, buffer, how);
+            }
+        }
+        if let Some(buffer) = self.buffer.take() {
+            part(self.link.take(), self.brief, buffer, how);
+        }
+    }
 }
 
 impl<O: Yields, M: Mode> Drop for Request<O, M> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(link) = &self.link {
-            (link.leave)(self, Protocol::discard);
-        }
+        self.part(Protocol::discard);
     }
 }
 
@@ -95,21 +126,20 @@ impl<O: Operation, M: Mode> Request<O, M> {
 
     #[inline(always)]
     fn new(worker: &Handle<M>, posted: Posted<O::Brief>, buffer: O::Buffer) -> Self {
-        let link = |id| Link { worker: worker.clone(), id, polled: false, leave: Self::leave };
+        let link = |id| Link { worker: worker.clone(), id, polls: 0, leave: Self::leave };
         let (link, brief) = match posted {
             Posted::Slot(id) => (Some(link(id)), None),
             Posted::Ended(brief) => (O::RECEIVES.then(|| link(Id::NONE)), Some(brief)),
         };
-        Self { link, brief, buffer: Some(buffer) }
+        Self { link: ManuallyDrop::new(link), brief, buffer: ManuallyDrop::new(Some(buffer)) }
     }
 
     /// Parts with a request whose result will not be taken. The buffer goes to its slot.
     #[inline(never)]
     #[expect(unsafe_code)]
-    fn leave(&mut self, how: fn(&mut Protocol, Id)) {
-        let (Some(link), Some(mut buffer)) = (self.link.take(), self.buffer.take()) else { return };
+    fn leave(link: Link<O, M>, brief: Option<O::Brief>, mut buffer: O::Buffer, how: How) {
         // SAFETY: the buffer is in the slot, as its owner, before the address is used.
-        let ended = self.brief.take().map(|brief| (unsafe { buffer.held() }, brief));
+        let ended = brief.map(|brief| (unsafe { buffer.held() }, brief));
         let owner = buffer.into_owner();
         link.worker.enter(|engine| {
             let restored =
@@ -124,26 +154,20 @@ impl<O: Operation, M: Mode> Request<O, M> {
     /// Blocks until the request ends, driving progress meanwhile.
     #[inline(always)]
     pub fn wait(mut self) -> O::Output<M> {
-        if let Some(output) = self.take_at_once() {
+        if let Some(output) = self.test() {
             return output;
         }
-        self.block()
-    }
-
-    fn block(mut self) -> O::Output<M> {
-        self.test_slot().unwrap_or_else(|| {
-            if let Some(link) = &self.link {
-                link.worker.wait(link.id);
-            }
-            self.take_ended()
-        })
+        if let Some(link) = &*self.link {
+            link.worker.wait(link.id);
+        }
+        self.take_ended()
     }
 
     /// The result if the request has ended, after one turn of progress if it had not. It never
     /// blocks. The result is returned once, and after that there is None.
     #[inline(always)]
     pub fn test(&mut self) -> Option<O::Output<M>> {
-        if self.brief.is_some() { self.take_at_once() } else { self.test_slot() }
+        if self.brief.is_some() { self.take_at_once() } else { self.take_from_slot(true) }
     }
 
     /// Whether the request has ended. It drives no progress.
@@ -177,7 +201,7 @@ impl<O: Operation, M: Mode> Request<O, M> {
     /// Lets the request finish unobserved, and then drops its buffer. If a send, a put or a get
     /// fails, the endpoint's next flush or close reports that.
     pub fn detach(mut self) {
-        self.leave(Protocol::detach);
+        self.part(Protocol::detach);
     }
 
     fn with_deadline(self, deadline: impl FnOnce(Instant) -> Option<Instant>) -> Self {
@@ -200,43 +224,52 @@ impl<O: Operation, M: Mode> Request<O, M> {
         self.buffer.take().map(|buffer| O::succeed::<M>(buffer, brief))
     }
 
-    #[inline]
-    fn test_slot(&mut self) -> Option<O::Output<M>> {
-        self.take_if(|engine, id| engine.check(id, M::LOCAL))
+    /// Takes the result if the request has ended, after one turn if it may `drive`.
+    #[inline(always)]
+    fn take_from_slot(&mut self, drive: bool) -> Option<O::Output<M>> {
+        let link = self.link.as_ref()?;
+        match Self::look(&link.worker, link.id, drive) {
+            Found::Pending => None,
+            Found::Brief(brief) => {
+                *self.link = None;
+                self.buffer.take().map(|buffer| O::succeed::<M>(buffer, brief))
+            }
+            Found::Other => Some(Self::conclude(self.link.take(), self.buffer.take())),
+        }
     }
 
-    /// Takes the result from the slot, if `has_ended` finds it there.
     #[inline(always)]
-    fn take_if(&mut self, has_ended: impl FnOnce(&mut Engine, Id) -> bool) -> Option<O::Output<M>> {
-        let &Link { ref worker, id, .. } = self.link.as_ref()?;
-        let Some(mut engine) = worker.lock() else { return Some(self.conclude()) };
-        if !has_ended(&mut engine, id) {
+    fn take_ended(&mut self) -> O::Output<M> {
+        self.take_from_slot(false).unwrap_or_else(|| Self::conclude(None, None))
+    }
+
+    #[inline(never)]
+    fn look(worker: &Core<M>, id: Id, drive: bool) -> Found<O::Brief> {
+        let Some(mut engine) = worker.lock() else { return Found::Other };
+        if !(if drive { engine.check(id, M::LOCAL) } else { engine.protocol.has_ended(id) }) {
             Core::<M>::make_way(engine);
-            return None;
+            return Found::Pending;
         }
         engine.stop_driving(id);
         let brief = O::take(Taker(&mut engine.protocol, id));
         Core::<M>::unlock(engine);
-        let Some(brief) = brief else { return Some(self.conclude()) };
-        self.link = None;
-        self.buffer.take().map(|buffer| O::succeed::<M>(buffer, brief))
+        brief.map_or(Found::Other, Found::Brief)
     }
 
     /// Takes any result of a request that has ended, or says why there is none.
     #[inline(never)]
-    fn conclude(&mut self) -> O::Output<M> {
-        let ending = match &self.link {
+    fn conclude(link: Option<Link<O, M>>, buffer: Option<O::Buffer>) -> O::Output<M> {
+        // Should the protocol panic, it may still have the address.
+        let buffer = ManuallyDrop::new(buffer);
+        let ending = match &link {
             Some(link) => {
                 link.worker.enter(|engine| engine.protocol.take(link.id)).ok_or_else(Error::forked)
             }
             None => Err(Error::new(ErrorKind::InvalidInput, "the result has been taken already")),
         };
-        let worker = self.link.take().map(|link| link.worker);
-        O::conclude::<M>(self.buffer.take(), ending.unwrap_or_else(Ending::failed), worker.as_ref())
-    }
-
-    fn take_ended(&mut self) -> O::Output<M> {
-        self.take_if(|_, _| true).unwrap_or_else(|| self.conclude())
+        let (ending, worker) =
+            (ending.unwrap_or_else(Ending::failed), link.map(|link| link.worker));
+        O::conclude::<M>(ManuallyDrop::into_inner(buffer), ending, worker.as_ref())
     }
 
     #[inline]
@@ -277,13 +310,11 @@ impl<O: Operation, M: Mode> Future for Request<O, M> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let output = self.take_at_once();
-        if let Some(output) =
-            output.or_else(|| self.take_if(|engine, id| engine.protocol.has_ended(id)))
-        {
+        if let Some(output) = output.or_else(|| self.take_from_slot(false)) {
             return Poll::Ready(output);
         }
-        if let Some(link) = &mut self.link {
-            let first = !mem::replace(&mut link.polled, true);
+        if let Some(link) = &mut *self.link {
+            let first = mem::replace(&mut link.polls, 1) == 0;
             if link.worker.poll(link.id, first, cx.waker()) == Some(false) {
                 return Poll::Pending;
             }

@@ -108,9 +108,13 @@ impl<M: Mode> GenericWorker<M> {
         buffer: D,
     ) -> Request<op::ReceiveInto<D>, M> {
         let tag = tag.into();
-        Request::post(&self.handle, (Verb::TagReceive, None), buffer, |engine, data| {
-            engine.protocol.tag_recv_into(None, tag, data)
-        })
+        Request::post(
+            &self.handle,
+            (Verb::TagReceive, None),
+            buffer,
+            #[inline(always)]
+            |engine, data| engine.protocol.tag_recv_into(None, tag, data),
+        )
     }
 
     /// A handle to one of this worker's endpoints, such as a message's sender. None once the

@@ -262,7 +262,7 @@ impl Protocol {
         self.free(Class::Tagged, len);
     }
 
-    #[inline]
+    #[inline(always)]
     fn free(&mut self, class: Class, amount: usize) {
         let pool = &mut self.budget.pools[class.pool()];
         pool.used -= amount;
