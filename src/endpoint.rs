@@ -46,7 +46,7 @@ impl<M: Mode> Endpoint<M> {
     /// Aborting and dropping do the same. An unmatched message is withdrawn, and a matched one fails
     /// its receive. If it was too late the send succeeds, or its outcome is
     /// [`Unknown`](crate::Outcome::Unknown) when only the peer can tell.
-    #[inline]
+    #[inline(always)]
     pub fn tag_send<S: Source>(&self, tag: u64, source: S) -> Request<op::Transfer<S>, M> {
         self.post(
             Verb::TagSend,
@@ -81,7 +81,7 @@ impl<M: Mode> Endpoint<M> {
     /// No message is lost: one is consumed only when the result is handed over, and is otherwise
     /// matched again. After a drop a transfer that is under way goes on; after an abort it starts
     /// again.
-    #[inline]
+    #[inline(always)]
     pub fn tag_recv_into<D: Destination>(
         &self,
         tag: impl Into<TagPattern>,
@@ -105,7 +105,7 @@ impl<M: Mode> Endpoint<M> {
     /// A send that has not begun sends nothing. Once it has, dropping it lets it finish. An abort
     /// cuts it short: its outcome gives the bytes sent, the sends behind it fail, and the peer
     /// reads an error after those bytes.
-    #[inline]
+    #[inline(always)]
     pub fn stream_send<S: Source>(&self, source: S) -> Request<op::Transfer<S>, M> {
         self.post(
             Verb::StreamSend,
@@ -137,7 +137,7 @@ impl<M: Mode> Endpoint<M> {
     ///
     /// # Cancel safety
     /// No byte is lost. Dropping it puts its bytes back at the front of the stream.
-    #[inline]
+    #[inline(always)]
     pub fn stream_recv<D: Destination>(&self, buffer: D) -> Request<op::Read<D>, M> {
         self.read(buffer, false)
     }
@@ -147,12 +147,12 @@ impl<M: Mode> Endpoint<M> {
     /// # Cancel safety
     /// Dropping it puts its bytes back at the front of the stream. If it is aborted, or the stream
     /// ends, [`Outcome::Partial`](crate::Outcome::Partial) counts the bytes that the buffer has.
-    #[inline]
+    #[inline(always)]
     pub fn stream_recv_exact<D: Destination>(&self, buffer: D) -> Request<op::Read<D>, M> {
         self.read(buffer, true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<D: Destination>(&self, buffer: D, all: bool) -> Request<op::Read<D>, M> {
         self.post(
             Verb::StreamReceive,
@@ -172,7 +172,7 @@ impl<M: Mode> Endpoint<M> {
     /// # Cancel safety
     /// Aborting and dropping do the same: `source` is not read again, but bytes that were sent may
     /// still land, until a flush or the target's revoke.
-    #[inline]
+    #[inline(always)]
     pub fn put<S: Source>(
         &self,
         key: &Key,
@@ -192,7 +192,7 @@ impl<M: Mode> Endpoint<M> {
     ///
     /// # Cancel safety
     /// Aborting and dropping do the same: `buffer` is not written again, and holds unspecified bytes.
-    #[inline]
+    #[inline(always)]
     pub fn get<D: Destination>(
         &self,
         key: &Key,

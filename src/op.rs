@@ -40,7 +40,7 @@ pub(crate) mod sealed {
     use crate::memory::{Held, Hold};
     use crate::protocol::{Id, Posted, Protocol};
 
-    /// An ended request, under its worker's lock.
+    /// A request, under its worker's lock.
     pub struct Taker<'a>(pub(crate) &'a mut Protocol, pub(crate) Id);
 
     /// The bytes of a request that has no slot, under its worker's lock.
@@ -60,6 +60,11 @@ pub(crate) mod sealed {
 
         /// Vacates the slot if the result is such a success. That is far cheaper than an `Ending`.
         fn take(_taker: Taker<'_>) -> Option<Self::Brief> {
+            None
+        }
+
+        /// Ends and takes a pending request, if that can be done without a turn.
+        fn hurry(_taker: Taker<'_>) -> Option<Self::Brief> {
             None
         }
 
@@ -128,6 +133,11 @@ impl<D: Destination> Conclude for ReceiveInto<D> {
     #[inline(always)]
     fn take(Taker(protocol, id): Taker<'_>) -> Option<Landing> {
         protocol.take_landed(id)
+    }
+
+    #[inline(always)]
+    fn hurry(Taker(protocol, id): Taker<'_>) -> Option<Landing> {
+        protocol.watch_for(id)
     }
 
     #[inline(always)]

@@ -154,8 +154,11 @@ impl<O: Operation, M: Mode> Request<O, M> {
     /// Blocks until the request ends, driving progress meanwhile.
     #[inline(always)]
     pub fn wait(mut self) -> O::Output<M> {
-        if let Some(output) = self.test() {
-            return output;
+        // A local peer often answers before the full wait would have got going.
+        for _ in 0..QUICK_TESTS {
+            if let Some(output) = self.test() {
+                return output;
+            }
         }
         if let Some(link) = &*self.link {
             link.worker.wait(link.id);
@@ -246,12 +249,20 @@ impl<O: Operation, M: Mode> Request<O, M> {
     #[inline(never)]
     fn look(worker: &Core<M>, id: Id, drive: bool) -> Found<O::Brief> {
         let Some(mut engine) = worker.lock() else { return Found::Other };
-        if !(if drive { engine.check(id, M::LOCAL) } else { engine.protocol.has_ended(id) }) {
-            Core::<M>::make_way(engine);
-            return Found::Pending;
+        let mut brief = None;
+        if drive {
+            brief = O::hurry(Taker(&mut engine.protocol, id));
+        }
+        if brief.is_some() {
+            engine.count_user_turn();
+        } else {
+            if !(if drive { engine.check(id, M::LOCAL) } else { engine.protocol.has_ended(id) }) {
+                Core::<M>::make_way(engine);
+                return Found::Pending;
+            }
+            brief = O::take(Taker(&mut engine.protocol, id));
         }
         engine.stop_driving(id);
-        let brief = O::take(Taker(&mut engine.protocol, id));
         Core::<M>::unlock(engine);
         brief.map_or(Found::Other, Found::Brief)
     }
@@ -354,3 +365,5 @@ impl<M: Mode> fmt::Debug for AbortHandle<M> {
         f.debug_struct("AbortHandle").finish_non_exhaustive()
     }
 }
+
+const QUICK_TESTS: u32 = 4;

@@ -101,7 +101,7 @@ impl<M: Mode> GenericWorker<M> {
     ///
     /// # Cancel safety
     /// As [`Endpoint::tag_recv_into`].
-    #[inline]
+    #[inline(always)]
     pub fn tag_recv_into<D: Destination>(
         &self,
         tag: impl Into<TagPattern>,

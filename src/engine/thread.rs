@@ -20,7 +20,7 @@ pub(super) fn run(core: &Core<Shared>) {
     let (mut spin, mut nap) = (Spin::default(), FIRST_NAP);
     loop {
         match core.drive(|engine| step(engine, &mut spin)).unwrap_or(Next::Stop) {
-            Next::Again => spin.relax(),
+            Next::Again => {}
             Next::Nap => {
                 thread::park_timeout(nap);
                 nap = LONGEST_NAP.min(2 * nap);

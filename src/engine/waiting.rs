@@ -61,11 +61,13 @@ impl Waiters {
 }
 
 /// Decides how long an idle loop goes on, reading the clock only now and then.
+///
+/// It never yields: on a busy machine that gives away a whole time slice, where a sleeper is woken
+/// at once.
 #[derive(Default)]
 pub(super) struct Spin {
     idle_turns: u32,
     since: Option<Instant>,
-    yielding: bool,
     spent: bool,
 }
 
@@ -81,19 +83,10 @@ impl Spin {
             return true;
         }
         self.idle_turns = self.idle_turns.wrapping_add(1);
-        if self.yielding || self.idle_turns.is_multiple_of(32) {
-            let idle = self.since.get_or_insert_with(Instant::now).elapsed();
-            (self.yielding, self.spent) = (idle > YIELD_AFTER, self.spent || idle >= limit);
+        if self.idle_turns.is_multiple_of(16) {
+            self.spent |= self.since.get_or_insert_with(Instant::now).elapsed() >= limit;
         }
         !self.spent && !limit.is_zero()
-    }
-
-    /// To be called outside the lock. The peer may be waiting for this very processor.
-    #[inline]
-    pub fn relax(&self) {
-        if self.yielding {
-            thread::yield_now();
-        }
     }
 }
 
@@ -114,9 +107,15 @@ enum Polled {
 }
 
 impl Engine {
+    /// Tells the progress thread that it is not needed.
+    #[inline(always)]
+    pub(crate) fn count_user_turn(&mut self) {
+        self.waiters.user_turns = self.waiters.user_turns.saturating_add(1);
+    }
+
     #[inline]
     fn user_turn(&mut self, home: bool) -> bool {
-        self.waiters.user_turns = self.waiters.user_turns.saturating_add(1);
+        self.count_user_turn();
         self.progress(home)
     }
 
@@ -231,7 +230,7 @@ impl<M: Parts> Core<M> {
         loop {
             match self.drive(|engine| engine.block(id, &mut spin, M::LOCAL))? {
                 Blocked::Ended => break,
-                Blocked::Again => spin.relax(),
+                Blocked::Again => {}
                 blocked => {
                     self.doze(id, &blocked);
                     (spin, slept) = (Spin::spent(), true);
@@ -330,7 +329,6 @@ fn thread_waker() -> Waker {
     WAKER.try_with(Waker::clone).unwrap_or_else(|_| new())
 }
 
-const YIELD_AFTER: Duration = Duration::from_micros(10);
 const POLL_SPIN: Duration = Duration::from_micros(2);
 /// Forgetting a passenger costs at most one nap of the progress thread.
 const MAX_PASSENGERS: usize = 64;

@@ -46,6 +46,13 @@ pub(super) struct Jobs {
     shares: [usize; 3],
 }
 
+impl Jobs {
+    #[inline]
+    pub fn has(&self, queue: Queue) -> bool {
+        !self.queues[queue as usize].is_empty()
+    }
+}
+
 impl Protocol {
     pub(super) fn add_job(&mut self, peer: Id, queue: Queue, job: Job) {
         enqueue(&mut self.peers[peer].jobs.queues[queue as usize], job, |job| match *job {
@@ -65,7 +72,7 @@ impl Protocol {
     /// Returns whether anything moved.
     #[inline]
     pub(super) fn run_jobs(&mut self, peer: Id, queue: Queue) -> bool {
-        !self.peers[peer].jobs.queues[queue as usize].is_empty() && self.run(peer, queue)
+        self.peers[peer].jobs.has(queue) && self.run(peer, queue)
     }
 
     #[inline(never)]

@@ -163,6 +163,8 @@ impl Protocol {
                 Err(error) => return Err(Error::system(ErrorKind::PeerLost, &error)),
             }
             match self.dispatch(id, &incoming)? {
+                // Looking at the next frame may miss the cache, and its receive is not posted yet.
+                Step::Took(_) if self.delivered && !self.matching.has_posted() => break,
                 Step::Took(len) => bytes += len,
                 Step::Later => break,
             }
@@ -233,25 +235,29 @@ impl Protocol {
         self.peers.get(id).map(|_| id)
     }
 
-    /// Shows the front frame to a receive that is being posted, which may then end without a slot. It
-    /// shows none when a turn is due.
+    /// Shows the front frame to a receive, which may then end without a turn. It looks up to `tries`
+    /// times, and not at all when a turn is due.
     #[inline(always)]
-    pub(super) fn peek_early(&mut self, id: Id, incoming: &mut Incoming) -> bool {
+    pub(super) fn peek_early(&mut self, id: Id, incoming: &mut Incoming, tries: u32) -> bool {
         let peer = &mut *self.peers[id];
         if peer.chores || !peer.is_open() || self.shortcuts == FRAMES_PER_TURN {
             return false;
         }
         self.shortcuts += 1;
-        match peer.out.lane.peek(incoming) {
-            Ok(found) => {
-                peer.warm |= found;
-                found && incoming.len <= peer.out.traits.eager
-            }
-            Err(error) => {
-                self.lane_failed(id, Error::system(ErrorKind::PeerLost, &error));
-                false
+        for _ in 0..tries {
+            match peer.out.lane.peek(incoming) {
+                Ok(false) => {}
+                Ok(true) => {
+                    peer.warm = true;
+                    return incoming.len <= peer.out.traits.eager;
+                }
+                Err(error) => {
+                    self.lane_failed(id, Error::system(ErrorKind::PeerLost, &error));
+                    break;
+                }
             }
         }
+        false
     }
 
     /// Does a peer's chores outside a turn.
@@ -318,7 +324,9 @@ impl Protocol {
         self.transmit(id, true);
 
         let peer = &mut self.peers[id];
-        if peer.out.flush() && !peer.leaving.is_empty() {
+        // A flush in the middle of a long send would only cut a packet short.
+        let streaming = peer.chores && peer.leaving.is_empty() && peer.jobs.has(Queue::Long);
+        if !streaming && peer.out.flush() && !peer.leaving.is_empty() {
             worked = true;
             let mut leaving = std::mem::take(&mut peer.leaving);
             for request in leaving.drain(..) {

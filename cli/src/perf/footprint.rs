@@ -7,9 +7,18 @@ use ucp::Mode;
 
 use super::link::{Link, is_shm};
 
-/// How many receives or gets, or sends of rewritten payloads, are in flight at once.
+/// How many receives, or sends of rewritten payloads, are in flight at once.
 pub fn buffers<M: Mode>(link: &Link<M>) -> usize {
-    let pipe = if is_shm(&link.endpoint) { SHARED_MEMORY } else { NETWORK };
+    fill(link, NETWORK)
+}
+
+/// How many gets are.
+pub fn gets<M: Mode>(link: &Link<M>) -> usize {
+    fill(link, NETWORK_GETS)
+}
+
+fn fill<M: Mode>(link: &Link<M>, network: Pipe) -> usize {
+    let pipe = if link.endpoint.transport() == Some("shm") { SHARED_MEMORY } else { network };
     (pipe.bytes / link.settings.size.max(1)).max(pipe.least_buffers).min(link.settings.outstanding)
 }
 
@@ -20,9 +29,11 @@ struct Pipe {
     least_buffers: usize,
 }
 
-/// A window of eager messages. A larger one is copied by its receiver, which has nothing to overlap.
-const SHARED_MEMORY: Pipe = Pipe { bytes: 256 << 10, least_buffers: 1 };
+/// Messages wait in the ring, or with their sender, and the receiver copies each in turn.
+const SHARED_MEMORY: Pipe = Pipe { bytes: 0, least_buffers: 1 };
 /// A window of eager messages. A larger one is asked for while the one before is still coming.
 const NETWORK: Pipe = Pipe { bytes: 2 << 20, least_buffers: 2 };
+/// The target sends only what has been asked for, so gets need a longer pipe.
+const NETWORK_GETS: Pipe = Pipe { bytes: 32 << 20, least_buffers: 2 };
 /// Stream receives are filled one at a time, so a second would only wait.
 pub const STREAM_BUFFERS: usize = 1;

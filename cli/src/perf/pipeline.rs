@@ -32,9 +32,11 @@ impl<'a, B: Source, M: Mode, L: Fn(u64, &B) -> Result<()>> Pipeline<'a, B, M, L>
     ) -> Result<()> {
         let mut buffer = self.acquire()?;
         for iteration in iterations {
-            let request = post(iteration, buffer);
-            if request.is_finished() {
-                buffer = request.wait().map_err(Error::from)?;
+            let mut request = post(iteration, buffer);
+            if request.is_finished()
+                && let Some(result) = request.test()
+            {
+                buffer = result.map_err(Error::from)?;
                 (self.landed)(iteration, &buffer)?;
             } else {
                 self.flying.push_back((iteration, request));

@@ -120,7 +120,7 @@ impl Peer {
             if let Some(ticket) = route.ticket(Direction::Put) {
                 return bytes.len() <= COPY_CHUNK
                     && route.key.check(Access::Write, offset, bytes.len()).is_ok()
-                    && self.out.lane.put(ticket, offset as u64, bytes).is_ok();
+                    && self.out.lane.put(ticket, offset as u64, bytes, 0).is_ok();
             }
         }
         let (name, end, epoch) = (key.name, offset + bytes.len(), self.epochs.current());
@@ -137,7 +137,7 @@ impl Peer {
             into.len() <= COPY_CHUNK && route.key.check(Access::Read, offset, into.len()).is_ok()
         });
         let ticket = route.and_then(|route| route.ticket(Direction::Get));
-        ticket.is_some_and(|ticket| self.out.lane.get(ticket, offset as u64, into).is_ok())
+        ticket.is_some_and(|ticket| self.out.lane.get(ticket, offset as u64, into, 0).is_ok())
     }
 }
 
@@ -312,9 +312,12 @@ impl Protocol {
         let (lane, done): (&mut dyn Lane, _) = (&mut *out.lane, transfer.done);
         let (offset, moved) =
             ((transfer.offset + done) as u64, (slot.data.len() - done).min(COPY_CHUNK));
+        let whole = slot.data.len();
         let result = match transfer.direction {
-            Direction::Put => lane.put(ticket, offset, slot.data.span().part(done, moved)),
-            Direction::Get => lane.get(ticket, offset, slot.data.span_mut().part(done, moved)),
+            Direction::Put => lane.put(ticket, offset, slot.data.span().part(done, moved), whole),
+            Direction::Get => {
+                lane.get(ticket, offset, slot.data.span_mut().part(done, moved), whole)
+            }
         };
         match result {
             Ok(()) if done + moved < slot.data.len() => {

@@ -97,14 +97,14 @@ impl Protocol {
     }
 
     /// Takes the bytes that are there, from the backlog and then from short frames in the lane.
-    #[inline(always)]
+    #[inline(never)]
     fn read_early(&mut self, peer: Id, mut room: SpanMut<'_>) -> usize {
         let (wanted, mut incoming) = (room.len(), Incoming::default());
         if !self.peers[peer].stream_in.backlog.is_empty() {
             room = self.read_backlog(peer, room);
         }
         while !room.is_empty()
-            && self.peek_early(peer, &mut incoming)
+            && self.peek_early(peer, &mut incoming, 1)
             && Frame::decode(&incoming.header) == Some(Frame::Stream {})
             && self.has_credit(peer, Class::Stream, incoming.left())
             && let state = &mut *self.peers[peer]
@@ -307,7 +307,7 @@ impl Protocol {
             let placed = self.place(peer, left, |lane, room| {
                 let len = room.len();
                 let claim = |lane: &mut dyn Lane| lane.claim(&ticket, len as u64);
-                result = lane.get(&ticket, 0, room);
+                result = lane.get(&ticket, 0, room, from.saturating_add(len));
                 if result.is_ok() && !claim(lane) {
                     result = Err(Denied::Revoked);
                 }

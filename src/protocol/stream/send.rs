@@ -71,7 +71,7 @@ impl Peer {
 }
 
 impl Protocol {
-    #[inline(always)]
+    #[inline]
     pub fn stream_send(&mut self, peer: Id, data: Held) -> Posted<()> {
         if self.peers[peer].send_stream_now(data.span()) {
             return self.leave(Verb::StreamSend, peer, data);

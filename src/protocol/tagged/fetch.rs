@@ -150,7 +150,9 @@ impl Protocol {
         let (offset, moved) = (*done as u64, into.len());
         *done += moved;
         let last = *done == len;
-        if lane.get(&ticket, offset, into).is_err() || (last && !lane.claim(&ticket, len as u64)) {
+        if lane.get(&ticket, offset, into, len).is_err()
+            || (last && !lane.claim(&ticket, len as u64))
+        {
             // Either frames will work, or the next ones tell why the sender took the bytes back.
             if let Some(remote) = self.matching.messages[id].remote() {
                 remote.ticket = None;

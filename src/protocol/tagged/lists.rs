@@ -44,6 +44,14 @@ const UNLINKED: Link = Link { serial: 0, before: NONE, after: NONE };
 
 impl Lists {
     #[inline(always)]
+    pub fn clear(&mut self) {
+        (self.hot, self.hint) = (None, None);
+        if !self.others.is_empty() {
+            self.others.clear();
+        }
+    }
+
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.hot.is_none() && self.others.is_empty()
     }

@@ -88,7 +88,23 @@ impl Matching {
     /// Whether nothing is waiting on either side.
     #[inline(always)]
     pub(super) fn is_idle(&self) -> bool {
-        self.unexpected == 0 && self.posted.is_empty()
+        self.unexpected == 0 && !self.has_posted()
+    }
+
+    #[inline(always)]
+    pub fn has_posted(&self) -> bool {
+        !self.posted.is_empty()
+    }
+
+    #[inline(always)]
+    pub(super) fn has_one_posted(&self) -> bool {
+        matches!(self.posted_shapes[..], [(_, 1)])
+    }
+
+    #[inline(always)]
+    pub(super) fn unpost_the_one(&mut self) {
+        self.posted_shapes[0].1 = 0;
+        self.posted.clear();
     }
 
     /// Takes the oldest posted receive that `envelope` fits.

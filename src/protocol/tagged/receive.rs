@@ -3,7 +3,7 @@
 
 use std::num::NonZeroU64;
 
-use ucp_transport::{Incoming, Span, Traits};
+use ucp_transport::{Incoming, Span, SpanMut, Traits};
 
 use super::lists::Pattern;
 use super::matching::{Body, Message};
@@ -55,27 +55,79 @@ impl Protocol {
         wanted: TagPattern,
         mut data: Held,
     ) -> Posted<Landing> {
-        let mut incoming = Incoming::default();
         if self.matching.is_idle()
             && let Some(peer) = from.or_else(|| self.sole_active())
-            && self.peek_early(peer, &mut incoming)
-            && let Some(Frame::Eager { tag }) = Frame::decode(&incoming.header)
-            && tag & wanted.mask == wanted.tag
-            && let len = incoming.len
-            && len <= data.len()
-            && self.has_credit(peer, Class::Tagged, eager_cost(len))
+            && let (tag, len @ ..usize::MAX) = self.land_next(peer, wanted, data.span_mut())
         {
-            self.peers[peer].out.lane.read(data.span_mut());
-            return Posted::Ended(self.count_landing(peer, tag, len));
+            return Posted::Ended(self.landing(peer, tag, len));
         }
         Posted::Slot(self.tag_recv(from, wanted, data))
     }
 
+    /// The tag and length of the message that it has read, or else a length of `usize::MAX`. Unlike
+    /// an option that comes back in registers, which saves a tenth of a small receive's time.
+    #[inline(never)]
+    fn land_next(&mut self, peer: Id, wanted: TagPattern, room: SpanMut<'_>) -> (u64, usize) {
+        let Some((tag, len)) = self.next_eager(peer, wanted, room.len(), 1) else {
+            return (0, usize::MAX);
+        };
+        self.peers[peer].out.lane.read(room);
+        self.count_landed(peer, len);
+        (tag, len)
+    }
+
+    /// Watches the lane for a moment on behalf of the only receive that is posted, and takes that
+    /// receive if its message comes. A turn would add a third to the latency between local peers.
+    #[inline(always)]
+    pub fn watch_for(&mut self, id: Id) -> Option<Landing> {
+        let Slot { op: Op::Receive(Receive::Posted(pattern)), peer: from, ref data, .. } =
+            self.requests[id]
+        else {
+            return None;
+        };
+        if !self.matching.has_one_posted() {
+            return None;
+        }
+        let wanted = TagPattern { tag: pattern.tag, mask: pattern.mask };
+        let peer = from.or_else(|| self.sole_active())?;
+        let (tag, len) = self.next_eager(peer, wanted, data.len(), WATCH_TRIES)?;
+        self.peers[peer].out.lane.read(self.requests[id].data.span_mut());
+        self.matching.unpost_the_one();
+        self.finish(id);
+        self.vacate(id);
+        self.count_landed(peer, len);
+        Some(self.landing(peer, tag, len))
+    }
+
+    /// The tag and length of the front frame, if that is an eager message which fits.
+    #[inline(always)]
+    fn next_eager(
+        &mut self,
+        peer: Id,
+        wanted: TagPattern,
+        room: usize,
+        tries: u32,
+    ) -> Option<(u64, usize)> {
+        let mut incoming = Incoming::default();
+        if !self.peek_early(peer, &mut incoming, tries) {
+            return None;
+        }
+        let (Frame::Eager { tag }, len) = (Frame::decode(&incoming.header)?, incoming.len) else {
+            return None;
+        };
+        let fits = tag & wanted.mask == wanted.tag && len <= room;
+        (fits && self.has_credit(peer, Class::Tagged, eager_cost(len))).then_some((tag, len))
+    }
+
     /// Accounts for an eager message that has been read straight into a buffer.
     #[inline(always)]
-    fn count_landing(&mut self, peer: Id, tag: u64, len: usize) -> Landing {
+    fn count_landed(&mut self, peer: Id, len: usize) {
         self.peers[peer].closing.received += 1;
         self.spend(peer, Class::Tagged, eager_cost(len), false);
+    }
+
+    #[inline(always)]
+    fn landing(&mut self, peer: Id, tag: u64, len: usize) -> Landing {
         let envelope = Envelope { tag, len, sender: EndpointId(peer) };
         Landing { envelope, order: self.matching.messages.next_serial() }
     }
@@ -88,7 +140,7 @@ impl Protocol {
     }
 
     /// Posts a receive into `data`, or a library-sized one if that is nothing.
-    #[inline]
+    #[inline(never)]
     pub fn tag_recv(&mut self, from: Option<Id>, wanted: TagPattern, data: Held) -> Id {
         let sender = from.map_or(0, |peer| peer.serial.get());
         let pattern = Pattern { tag: wanted.tag, mask: wanted.mask, sender };
@@ -128,7 +180,8 @@ impl Protocol {
             && room.len() >= len.max(1)
         {
             self.peers[peer].out.lane.read(room);
-            self.requests[id].op = Op::Receive(Receive::Landed(self.count_landing(peer, tag, len)));
+            self.count_landed(peer, len);
+            self.requests[id].op = Op::Receive(Receive::Landed(self.landing(peer, tag, len)));
             self.finish(id);
             self.delivered = true;
         } else if found.is_none() && self.delivered {
@@ -356,3 +409,6 @@ impl Protocol {
         Some(buffer)
     }
 }
+
+/// About a tenth of a microsecond.
+const WATCH_TRIES: u32 = 32;

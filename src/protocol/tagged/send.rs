@@ -76,7 +76,7 @@ impl Peer {
 }
 
 impl Protocol {
-    #[inline(always)]
+    #[inline]
     pub fn tag_send(&mut self, peer: Id, tag: u64, data: Held) -> Posted<()> {
         let state = &mut self.peers[peer];
         if state.send_eager_now(tag, data.span()) {

@@ -70,13 +70,25 @@ pub trait Lane: Send {
     }
 
     /// Fills `into` from the peer's memory. It succeeds only if the grant still stood after the
-    /// last byte.
-    fn get(&mut self, _from: &Ticket, _offset: u64, _into: SpanMut<'_>) -> Result<(), Denied> {
+    /// last byte. `whole` is as for [`SpanMut::fill_piece`].
+    fn get(
+        &mut self,
+        _from: &Ticket,
+        _offset: u64,
+        _into: SpanMut<'_>,
+        _whole: usize,
+    ) -> Result<(), Denied> {
         Err(Denied::Unavailable(io::ErrorKind::Unsupported.into()))
     }
 
     /// Writes `from` to the peer's memory, where it is visible on return.
-    fn put(&mut self, _to: &Ticket, _offset: u64, _from: Span<'_>) -> Result<(), Denied> {
+    fn put(
+        &mut self,
+        _to: &Ticket,
+        _offset: u64,
+        _from: Span<'_>,
+        _whole: usize,
+    ) -> Result<(), Denied> {
         Err(Denied::Unavailable(io::ErrorKind::Unsupported.into()))
     }
 

@@ -131,4 +131,18 @@ impl<'a> SpanMut<'a> {
         unsafe { copy::racy(from.ptr, self.ptr, len) };
         len
     }
+
+    /// As [`fill`](Self::fill), for a piece of a transfer of `whole` bytes. One that is too large to
+    /// stay in the cache is written past it, which saves reading the destination first.
+    #[inline]
+    pub fn fill_piece(&mut self, from: Span<'_>, whole: usize) -> usize {
+        const PAST_THE_CACHE: usize = 16 << 20;
+        if whole < PAST_THE_CACHE {
+            return self.fill(from);
+        }
+        let len = self.len.min(from.len);
+        // SAFETY: as in `fill`.
+        unsafe { copy::streaming(from.ptr, self.ptr, len) };
+        len
+    }
 }

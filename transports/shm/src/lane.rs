@@ -204,14 +204,26 @@ impl Lane for ShmLane {
         self.grants.issue(&self.link, bytes, arena, purpose)
     }
 
-    fn get(&mut self, from: &Ticket, offset: u64, into: SpanMut<'_>) -> Result<(), Denied> {
+    fn get(
+        &mut self,
+        from: &Ticket,
+        offset: u64,
+        into: SpanMut<'_>,
+        whole: usize,
+    ) -> Result<(), Denied> {
         self.receive_arena(from)?;
-        self.remote.get(&self.link, from, offset, into)
+        self.remote.get(&self.link, from, offset, into, whole)
     }
 
-    fn put(&mut self, to: &Ticket, offset: u64, from: Span<'_>) -> Result<(), Denied> {
+    fn put(
+        &mut self,
+        to: &Ticket,
+        offset: u64,
+        from: Span<'_>,
+        whole: usize,
+    ) -> Result<(), Denied> {
         self.receive_arena(to)?;
-        self.remote.put(&self.link, to, offset, from)
+        self.remote.put(&self.link, to, offset, from, whole)
     }
 
     fn claim(&mut self, ticket: &Ticket, len: u64) -> bool {

@@ -61,6 +61,7 @@ impl Remote {
         ticket: &Ticket,
         offset: u64,
         mut into: SpanMut<'_>,
+        whole: usize,
     ) -> Result<(), Denied> {
         check(link, ticket)?;
         let address = ticket.address.wrapping_add(offset);
@@ -72,7 +73,7 @@ impl Remote {
             }),
             arena => self.locate(arena, address, into.len()).map(|from| {
                 // SAFETY: `locate` found the range inside a mapping, which `self` keeps.
-                into.fill(unsafe { Span::from_raw(from, into.len()) });
+                into.fill_piece(unsafe { Span::from_raw(from, into.len()) }, whole);
             }),
         };
         // If the copy saw a byte that was written after the revoke, the check sees the revoke.
@@ -87,6 +88,7 @@ impl Remote {
         ticket: &Ticket,
         offset: u64,
         from: Span<'_>,
+        whole: usize,
     ) -> Result<(), Denied> {
         let writing = &link.segment.peer().writing;
         writing.store(ticket.stamp, Relaxed);
@@ -96,7 +98,7 @@ impl Remote {
             let to = self.locate(Place::of(ticket).arena, address, from.len())?;
             // SAFETY: `locate` found the range inside a mapping, which `self` keeps, and to which
             // this process forms no reference.
-            unsafe { SpanMut::from_raw(to, from.len()) }.fill(from);
+            unsafe { SpanMut::from_raw(to, from.len()) }.fill_piece(from, whole);
             Ok(())
         });
         writing.store(0, Release);

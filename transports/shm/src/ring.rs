@@ -14,7 +14,12 @@ use ucp_transport::{Header, Incoming, Span, SpanMut, malformed};
 use crate::segment::{DATA, Half, SLOTS, Slot};
 
 /// The largest payload.
-pub(crate) const MAX_PAYLOAD: usize = DATA / 4;
+pub(crate) const MAX_PAYLOAD: usize = 64 << 10;
+
+/// How many slots ahead the writer claims their lines.
+const AHEAD: u64 = 8;
+/// The longest payload for whose successor it claims lines. Longer copies look ahead by themselves.
+const CLAIMED_BYTES: u64 = 512;
 
 /// A position in both rings, counted from the start of the lane.
 #[derive(Clone, Copy, Default)]
@@ -54,6 +59,17 @@ impl Cursor {
     }
 }
 
+/// Starts taking a cache line from the reader, so that the store which follows is not held up,
+/// and with it all later ones.
+#[inline(always)]
+fn claim_line(_line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch has no effect that a program can see.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+    }
+}
+
 #[inline(always)]
 fn at(half: &Half, offset: usize) -> *mut u8 {
     std::ptr::from_ref(half).cast::<u8>().cast_mut().wrapping_add(offset)
@@ -88,7 +104,16 @@ impl Writer {
             to.store(word, Relaxed);
         }
         lead.store(header.lead(payload.len()) | self.next.lap(), Release);
-        self.next = after;
+        let used = after.bytes - std::mem::replace(&mut self.next, after).bytes;
+        claim_line(Cursor { slots: after.slots + AHEAD, ..after }.slot(half).0.as_ptr().cast());
+        // The next payload will probably be like this one.
+        if (1..=CLAIMED_BYTES).contains(&used)
+            && self.has_room(Cursor { bytes: after.bytes + used, ..after })
+        {
+            for byte in (after.bytes..after.bytes + used).step_by(64) {
+                claim_line(at(half, offset_of!(Half, data) + byte as usize % DATA));
+            }
+        }
         true
     }
 

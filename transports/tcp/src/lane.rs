@@ -129,7 +129,7 @@ impl Drop for TcpLane {
 
 pub(crate) const TRAITS: Traits = Traits {
     eager: Traits::MAX_EAGER,
-    chunk: 512 << 10,
+    chunk: 1 << 20,
     polled: false,
     // A closed socket answers the next byte with a reset, which discards what it had not yet sent.
     durable: false,

@@ -10,7 +10,7 @@ use crate::perf::payload::{Payload, destinations};
 use crate::perf::pipeline::Pipeline;
 
 pub fn get<'a, M: Mode>(link: &'a Link<M>, payload: &'a Payload) -> Result<Driver<'a>> {
-    let buffers = destinations(link, footprint::buffers(link))?;
+    let buffers = destinations(link, footprint::gets(link))?;
     let mut pipeline =
         Pipeline::new(link, buffers, |iteration, buffer| payload.check(iteration, buffer));
     let key = link.peer_key()?;

@@ -76,21 +76,20 @@ pub fn receive<'a, C: Channel, M: Mode>(
     let mut idle = destinations(link, C::receives(link))?;
     let mut posted = VecDeque::with_capacity(idle.len());
     Ok(Box::new(move |round| {
-        let mut unposted = round.end - round.start;
-        while unposted > 0
-            && let Some(buffer) = idle.pop()
-        {
-            posted.push_back(C::receive(link, buffer));
-            unposted -= 1;
-        }
-        for iteration in round {
-            let oldest = posted.pop_front().expect("each iteration has a receive");
-            let buffer = checked::<C, M>(link, payload, iteration, oldest)?;
-            if unposted > 0 {
-                posted.push_back(C::receive(link, buffer));
-                unposted -= 1;
-            } else {
-                idle.push(buffer);
+        // One receive at a time needs no queue.
+        if let [_] = idle[..] {
+            let mut buffer = idle.pop().expect(RETURNED);
+            for iteration in round {
+                buffer = checked::<C, M>(link, payload, iteration, C::receive(link, buffer))?;
+            }
+            idle.push(buffer);
+        } else {
+            for iteration in round.clone() {
+                let unposted = (round.end - iteration) as usize - posted.len();
+                let buffers = idle.drain(idle.len().saturating_sub(unposted)..);
+                posted.extend(buffers.map(|buffer| C::receive(link, buffer)));
+                let oldest = posted.pop_front().expect("each iteration has a receive");
+                idle.push(checked::<C, M>(link, payload, iteration, oldest)?);
             }
         }
         link.signal()
