@@ -71,7 +71,7 @@ impl<M: Mode> Endpoint<M> {
     #[inline]
     pub fn tag_recv(&self, tag: impl Into<TagPattern>) -> Request<op::Receive, M> {
         let tag = tag.into();
-        self.start(|protocol, peer| protocol.tag_recv(Some(peer), tag, Held::NOTHING))
+        self.start(|protocol, peer| protocol.tag_recv(Some(peer), tag))
     }
 
     /// Receives the oldest matching message from this peer into `buffer`. A longer message is

@@ -4,7 +4,6 @@ use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 use crate::engine::{Handle, Owner};
-use crate::memory::Held;
 use crate::protocol::Verb;
 use crate::{
     Access, Address, Buffer, Builder, Context, Destination, Endpoint, EndpointId, Error, ErrorKind,
@@ -94,7 +93,7 @@ impl<M: Mode> GenericWorker<M> {
     #[inline]
     pub fn tag_recv(&self, tag: impl Into<TagPattern>) -> Request<op::Receive, M> {
         let tag = tag.into();
-        Request::start(&self.handle, |engine| engine.protocol.tag_recv(None, tag, Held::NOTHING))
+        Request::start(&self.handle, |engine| engine.protocol.tag_recv(None, tag))
     }
 
     /// Receives the oldest matching message from any peer into `buffer`.

@@ -33,7 +33,7 @@ fn a_frame_of_the_wrong_shape_costs_its_endpoint(case: &Case) {
         for count in (0..=7).filter(|count| *count != kind.words) {
             check("a wrong count of words", kind, kind.with(&[0; 7][..count]));
         }
-        check("too long a payload", kind, kind.claiming(words, (512 << 10) + 1));
+        check("too long a payload", kind, kind.claiming(words, (1 << 20) + 1));
         if kind.is_handshake() {
             check("a handshake frame", kind, kind.zeroed());
         }

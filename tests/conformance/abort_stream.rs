@@ -239,6 +239,38 @@ fn an_exact_receive_that_is_dropped_again_and_again_still_fills<M: Mode>(lab: &L
     lab.ok(send);
 }
 
+/// A4: what has been given back may be more than the budget, and the stream still goes on.
+fn a_long_exact_receive_that_is_dropped_at_every_turn_still_fills<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.link(&lab.worker(), &lab.manual_with(|it| it.memory_budget(0)));
+    let bytes = pattern(0, 3 * MIB);
+    let (send, tail) = (a.stream_send(bytes), a.stream_send(b"tail"));
+    let whole = b.expose(b.blank(Store::Heap, bytes.len()));
+    lab.until(|| {
+        let mut receive = b.stream_recv_exact(whole.range(0, bytes.len()).unwrap());
+        receive.test().map(Result::unwrap).is_some()
+    });
+    assert_same(&contents(&whole), bytes);
+    lab.assert_reads(&b, b"tail");
+    lab.ok(send);
+    lab.ok(tail);
+}
+
+/// A3, P5.4: the reader meets the withdrawn send only when its sender has gone.
+fn what_follows_a_withdrawn_send_is_read_after_its_sender_has_gone<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.staged();
+    let frozen = lab.freeze(&b.worker);
+    let first = pattern(0, 32 << 10);
+    let send = a.stream_send(a.copy(Store::Library, first));
+    send.abort();
+    let sent = lab.finish(send).is_ok();
+    lab.ok(a.stream_send(b"second"));
+    lab.ok(a.stream_shutdown());
+    a.force_close();
+    drop(frozen);
+    lab.assert_reads(&b, &[if sent { first } else { &[] }, b"second"].concat());
+    lab.assert_eof(&b);
+}
+
 conformance!(
     a_send_that_is_interrupted_at_any_stage_splices_nothing,
     a_receive_that_is_interrupted_at_any_stage_loses_no_byte,
@@ -252,4 +284,6 @@ conformance!(
     a_receive_that_is_aborted_and_then_dropped_consumes_nothing,
     a_detached_receive_consumes_its_bytes_and_makes_way,
     an_exact_receive_that_is_dropped_again_and_again_still_fills,
+    a_long_exact_receive_that_is_dropped_at_every_turn_still_fills,
+    what_follows_a_withdrawn_send_is_read_after_its_sender_has_gone,
 );

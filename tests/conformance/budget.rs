@@ -241,6 +241,22 @@ fn assert_rma_works<M: Mode>(lab: &Lab<M>, a: &Side<M>, b: &Side<M>) {
 /// What each open endpoint adds to the budget.
 const FLOOR: usize = 256 * KIB;
 
+/// P8.2.
+fn a_stream_that_keeps_the_lane_full_holds_up_no_flush_or_get<M: Mode>(lab: &Lab<M>) {
+    const PIECE: usize = 8 << 10;
+    const PIECES: usize = 8 << 10;
+    let (a, b) = lab.link(&lab.manual(), &lab.manual());
+    let window = a.expose(a.copy(Store::Heap, pattern(1, 8)));
+    let sends = (0..PIECES).map(|_| a.stream_send(pattern(0, PIECE))).collect::<Vec<_>>();
+    let mut receive = b.stream_recv_exact(vec![0; PIECE * PIECES]);
+    lab.until(|| sends[PIECES / 4].is_finished());
+    b.tag_send(1, b"x").detach();
+    let (flush, get) = (b.flush(), b.get(&window.key(), 0, vec![0; 8]));
+    lab.ok(flush);
+    assert_same(&lab.ok(get), pattern(1, 8));
+    assert!(!sends[PIECES - 1].is_finished() && receive.test().is_none());
+}
+
 conformance!(
     senders_wait_once_the_budget_is_full_and_nothing_is_lost,
     empty_messages_fill_the_budget,
@@ -256,4 +272,5 @@ conformance!(
     an_unread_stream_blocks_neither_messages_nor_rma,
     a_small_message_passes_a_large_transfer,
     ready_waits_for_the_connection_and_for_room,
+    a_stream_that_keeps_the_lane_full_holds_up_no_flush_or_get,
 );

@@ -13,6 +13,7 @@ mod abort_control;
 mod abort_rma;
 mod abort_stream;
 mod abort_tagged;
+mod at_once;
 mod budget;
 mod buffers;
 mod close;

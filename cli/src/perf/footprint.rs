@@ -18,7 +18,7 @@ pub fn gets<M: Mode>(link: &Link<M>) -> usize {
 }
 
 fn fill<M: Mode>(link: &Link<M>, network: Pipe) -> usize {
-    let pipe = if link.endpoint.transport() == Some("shm") { SHARED_MEMORY } else { network };
+    let pipe = if is_shm(&link.endpoint) { SHARED_MEMORY } else { network };
     (pipe.bytes / link.settings.size.max(1)).max(pipe.least_buffers).min(link.settings.outstanding)
 }
 

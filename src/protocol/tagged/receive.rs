@@ -61,7 +61,7 @@ impl Protocol {
         {
             return Posted::Ended(self.landing(peer, tag, len));
         }
-        Posted::Slot(self.tag_recv(from, wanted, data))
+        Posted::Slot(self.start_receive(from, wanted, data))
     }
 
     /// The tag and length of the message that it has read, or else a length of `usize::MAX`. Unlike
@@ -139,9 +139,19 @@ impl Protocol {
         id
     }
 
-    /// Posts a receive into `data`, or a library-sized one if that is nothing.
+    /// Posts a library-sized receive, and ends it if the very next frame is the message.
+    pub fn tag_recv(&mut self, from: Option<Id>, wanted: TagPattern) -> Id {
+        if self.matching.is_idle()
+            && let Some(peer) = from.or_else(|| self.sole_active())
+            && let Some((tag, len)) = self.next_eager(peer, wanted, usize::MAX, 1)
+        {
+            self.store_eager(peer, tag, len, None);
+        }
+        self.start_receive(from, wanted, Held::NOTHING)
+    }
+
     #[inline(never)]
-    pub fn tag_recv(&mut self, from: Option<Id>, wanted: TagPattern, data: Held) -> Id {
+    fn start_receive(&mut self, from: Option<Id>, wanted: TagPattern, data: Held) -> Id {
         let sender = from.map_or(0, |peer| peer.serial.get());
         let pattern = Pattern { tag: wanted.tag, mask: wanted.mask, sender };
         let id = self.start(Verb::TagReceive, from, data, Op::Receive(Receive::Posted(pattern)));

@@ -102,22 +102,29 @@ pub fn main(topics: &[fn() -> Vec<Test>]) -> ExitCode {
 
 fn watch(case: Case, body: Role) -> Result<Completion, Failed> {
     if let Err(error) = case.probe() {
-        let reason = format!("{} is unavailable: {error}", case.transport().label);
-        let required = env::var_os("CI").is_some();
-        return if required { Err(reason.into()) } else { Ok(Completion::ignored_with(reason)) };
+        return skipped(format!("{} is unavailable: {error}", case.transport().label));
     }
     let mut output = File::from(memfd_create("output", MemfdFlags::CLOEXEC)?);
     fcntl_setfl(&output, OFlags::APPEND)?;
     let mut command = Child::command(&case, body);
     command.stdout(output.try_clone()?).stderr(output.try_clone()?);
     let problem = match Child::start(command).supervise(PATIENCE) {
-        Ok(skipped) => return Ok(skipped.map_or(Completion::Completed, Completion::ignored_with)),
+        Ok(reason) => return reason.map_or(Ok(Completion::Completed), skipped),
         Err(problem) => problem,
     };
     let mut text = Vec::new();
     output.rewind()?;
     output.read_to_end(&mut text)?;
     Err(format!("{problem}\n{}", String::from_utf8_lossy(&text)).into())
+}
+
+/// CI must run every test.
+fn skipped(reason: String) -> Result<Completion, Failed> {
+    if env::var_os("CI").is_some() {
+        Err(reason.into())
+    } else {
+        Ok(Completion::ignored_with(reason))
+    }
 }
 
 /// Ends a test that this machine cannot run.

@@ -151,8 +151,10 @@ impl Reader {
         }
         frame.done = self.done;
         frame.header.words[0] = rest[0].load(Relaxed);
-        for index in 1..usize::from(frame.header.count) {
-            frame.header.words[index] = rest[index].load(Relaxed);
+        if frame.header.count > 1 {
+            for (word, from) in frame.header.words.iter_mut().zip(rest).skip(1) {
+                *word = from.load(Relaxed);
+            }
         }
         let (offset, after) = self.next.place(frame.header.count.into(), frame.len);
         (self.offset, self.left, self.after) = (offset + self.done, frame.left(), after);
