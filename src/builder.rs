@@ -185,7 +185,6 @@ impl Builder {
         context.check_process()?;
         let mut routes = self.routes(has_home)?;
         let (alarm, descriptors) = Alarm::new(&mut routes).map_err(system)?;
-        context.add_worker(&alarm.mailbox);
         let now = routes.network.now().unwrap_or_else(Instant::now);
         let protocol = Protocol::new(context.clone(), routes, self.limits, crate::random, now);
         let engine = Engine::new(protocol.map_err(system)?, alarm, self.spin);

@@ -1,12 +1,10 @@
 //! What a process's workers share.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use ucp_transport::{Pool, Process};
 
-use crate::engine::Mailbox;
 use crate::memory::Regions;
 use crate::{Buffer, Error, ErrorKind, Result};
 
@@ -18,7 +16,6 @@ pub struct Context(Arc<Shared>);
 struct Shared {
     pool: Pool,
     regions: Regions,
-    workers: Mutex<Vec<Weak<Mailbox>>>,
     process: Process,
 }
 
@@ -28,7 +25,6 @@ impl Context {
         Self(Arc::new(Shared {
             pool: Pool::default(),
             regions: Regions::default(),
-            workers: Mutex::default(),
             process: Process::current(),
         }))
     }
@@ -55,19 +51,6 @@ impl Context {
 
     pub(crate) fn regions(&self) -> &Regions {
         &self.0.regions
-    }
-
-    pub(crate) fn add_worker(&self, mailbox: &Arc<Mailbox>) {
-        let mut workers = self.0.workers.lock();
-        workers.retain(|worker| worker.strong_count() > 0);
-        workers.push(Arc::downgrade(mailbox));
-    }
-
-    /// Has every worker end its requests on ranges of revoked windows.
-    pub(crate) fn announce_revoke(&self) {
-        for mailbox in self.0.workers.lock().iter().filter_map(Weak::upgrade) {
-            mailbox.post_revoke();
-        }
     }
 }
 

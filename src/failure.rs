@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 use std::{fmt, io};
 
 use futures_channel::oneshot;
+use ucp_transport::Process;
 
 use crate::engine::block_on;
 use crate::{Error, ErrorKind, Outcome};
@@ -84,11 +85,14 @@ impl<B> From<Failure<B>> for io::Error {
 /// # Cancel safety
 /// Dropping it frees the buffer, once that is quiet.
 #[must_use = "dropping it gives up the buffer"]
-pub struct Reclaim<B>(oneshot::Receiver<B>);
+pub struct Reclaim<B>(oneshot::Receiver<B>, Process);
 
 impl<B> Reclaim<B> {
     /// The result, if there is one yet.
     pub fn test(&mut self) -> Option<Result<B, Error>> {
+        if !self.1.is_current() {
+            return Some(Err(Error::forked()));
+        }
         self.0.try_recv().map_err(lost).transpose()
     }
 
@@ -98,12 +102,12 @@ impl<B> Reclaim<B> {
     }
 
     pub(crate) fn new(receiver: oneshot::Receiver<B>) -> Self {
-        Self(receiver)
+        Self(receiver, Process::current())
     }
 
     /// For a buffer that has been handed over already, or that is another process's.
     pub(crate) fn never() -> Self {
-        Self(oneshot::channel().1)
+        Self::new(oneshot::channel().1)
     }
 }
 
@@ -111,7 +115,7 @@ impl<B> Future for Reclaim<B> {
     type Output = Result<B, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(cx).map_err(lost)
+        self.test().map_or_else(|| Pin::new(&mut self.0).poll(cx).map_err(lost), Poll::Ready)
     }
 }
 

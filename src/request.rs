@@ -88,18 +88,18 @@ impl<O: Operation, M: Mode> Request<O, M> {
     pub(crate) fn post(
         worker: &Handle<M>,
         (verb, peer): (Verb, Option<Id>),
-        buffer: O::Buffer,
+        mut buffer: O::Buffer,
         post: impl FnOnce(&mut Engine, Held) -> Posted<O::Brief>,
     ) -> Self {
-        // Should the protocol panic, it may have the address already.
-        let mut buffer = ManuallyDrop::new(buffer);
-        let mut pin = buffer.pin();
         let Some(mut engine) = worker.lock() else {
-            return Self::new(worker, Posted::Slot(Id::NONE), ManuallyDrop::into_inner(buffer));
+            return Self::new(worker, Posted::Slot(Id::NONE), buffer);
         };
+        // Under the lock, so that the pin is in its slot before this worker can hear of a revoke.
+        let mut pin = buffer.pin(&worker.mailbox);
         // SAFETY: the protocol keeps the address only in a slot that it returns, and only until that
         // is vacated. Until then the pin is in the slot, and the buffer lies untouched in this
-        // request, or is leaked with it, or has been moved to the slot by `leave`.
+        // request, or is leaked with it, or has been moved to the slot by `leave`. A panic
+        // under the lock does not unwind.
         let mut held = || unsafe { buffer.held() };
         let posted = match &mut pin {
             Ok(None) => post(&mut engine, held()),
@@ -120,8 +120,8 @@ impl<O: Operation, M: Mode> Request<O, M> {
                 Posted::Slot(engine.protocol.refuse(verb, peer, Held::NOTHING, error.clone()))
             }
         };
-        Core::<M>::unlock(engine);
-        Self::new(worker, posted, ManuallyDrop::into_inner(buffer))
+        engine.unlock();
+        Self::new(worker, posted, buffer)
     }
 
     #[inline(always)]
@@ -257,21 +257,19 @@ impl<O: Operation, M: Mode> Request<O, M> {
             engine.count_user_turn();
         } else {
             if !(if drive { engine.check(id, M::LOCAL) } else { engine.protocol.has_ended(id) }) {
-                Core::<M>::make_way(engine);
+                engine.make_way();
                 return Found::Pending;
             }
             brief = O::take(Taker(&mut engine.protocol, id));
         }
         engine.stop_driving(id);
-        Core::<M>::unlock(engine);
+        engine.unlock();
         brief.map_or(Found::Other, Found::Brief)
     }
 
     /// Takes any result of a request that has ended, or says why there is none.
     #[inline(never)]
     fn conclude(link: Option<Link<O, M>>, buffer: Option<O::Buffer>) -> O::Output<M> {
-        // Should the protocol panic, it may still have the address.
-        let buffer = ManuallyDrop::new(buffer);
         let ending = match &link {
             Some(link) => {
                 link.worker.enter(|engine| engine.protocol.take(link.id)).ok_or_else(Error::forked)
@@ -280,7 +278,7 @@ impl<O: Operation, M: Mode> Request<O, M> {
         };
         let (ending, worker) =
             (ending.unwrap_or_else(Ending::failed), link.map(|link| link.worker));
-        O::conclude::<M>(ManuallyDrop::into_inner(buffer), ending, worker.as_ref())
+        O::conclude::<M>(buffer, ending, worker.as_ref())
     }
 
     #[inline]

@@ -72,8 +72,8 @@ impl<M: Mode> Window<M> {
     /// buffer. From then on no remote byte lands, no get that succeeds holds a byte written later,
     /// and the key gives an error.
     ///
-    /// It waits only for a local peer that is in the middle of writing a piece, and for this
-    /// context's other workers to let go of their ranges.
+    /// It waits only for a local peer that is in the middle of writing a piece, and for other
+    /// workers to let go of its ranges.
     ///
     /// # Cancel safety
     /// The window stays revoked. After an abort or a timeout the failure holds a

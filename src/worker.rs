@@ -164,7 +164,7 @@ impl<M: Mode> GenericWorker<M> {
     }
 
     /// Prepares a worker with no thread for a sleep on its descriptor, and returns false if there is
-    /// work to do first. After true, the descriptor becomes readable when there is work again.
+    /// work to do first, or a request has ended since the last call. After true, the descriptor becomes readable when there is work again.
     ///
     /// ```no_run
     /// # let worker = ucp::LocalWorker::new()?;

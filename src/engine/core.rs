@@ -1,18 +1,16 @@
-//! The way into an engine, and out again.
+//! The way into an engine.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use smallvec::SmallVec;
 use ucp_transport::Process;
 
+use super::locked::Locked;
 use super::mode::Parts;
 use super::{Engine, Mailbox, Sleeper};
 use crate::Context;
-use crate::protocol::Deferred;
 
 /// What a worker's handles share with its thread.
 pub struct Core<M: Parts> {
@@ -42,7 +40,7 @@ impl<M: Parts> Core<M> {
     pub(crate) fn enter<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> Option<R> {
         let mut engine = self.lock()?;
         let result = work(&mut engine);
-        Self::unlock(engine);
+        engine.unlock();
         Some(result)
     }
 
@@ -51,46 +49,14 @@ impl<M: Parts> Core<M> {
     pub(super) fn drive<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> Option<R> {
         let mut engine = self.lock()?;
         let result = work(&mut engine);
-        Self::make_way(engine);
+        engine.make_way();
         Some(result)
     }
 
-    /// The guard must go to `unlock` or `make_way`. None in a forked child, where the lock may be
-    /// held for ever.
+    /// None in a forked child, where the lock may be held for ever.
     #[inline(always)]
-    pub(crate) fn lock(&self) -> Option<M::Guard<'_>> {
-        (!self.is_inherited()).then(|| M::lock(&self.engine))
-    }
-
-    #[inline(always)]
-    pub(crate) fn unlock(engine: M::Guard<'_>) {
-        if engine.has_loose_ends() {
-            Self::leave(engine);
-        }
-    }
-
-    /// Unlocks so that a thread which is waiting gets in before this one does again.
-    #[inline(always)]
-    pub(crate) fn make_way(engine: M::Guard<'_>) {
-        if engine.has_loose_ends() { Self::leave(engine) } else { M::make_way(engine) }
-    }
-
-    #[inline(never)]
-    fn leave(mut engine: M::Guard<'_>) {
-        engine.protocol.tidy();
-        if engine.protocol.stirred {
-            engine.rouse_all();
-        }
-        let deferred: SmallVec<[Deferred; 32]> = engine.protocol.deferred.drain(..).collect();
-        M::make_way(engine);
-        for deferred in deferred {
-            // The panic hook has reported it, and the other requests must still be woken.
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| deferred.run())) {
-                // Dropping a panic's payload is user code too.
-                let dropped = catch_unwind(AssertUnwindSafe(|| drop(panic)));
-                std::mem::forget(dropped);
-            }
-        }
+    pub(crate) fn lock(&self) -> Option<Locked<'_, M>> {
+        (!self.is_inherited()).then(|| Locked::new(M::lock(&self.engine)))
     }
 
     #[inline(always)]

@@ -25,7 +25,7 @@ impl Sleeper {
     pub const BOTH: [Self; 2] = [Self::Library, Self::Owner];
 }
 
-pub(crate) struct Mailbox {
+pub struct Mailbox {
     bells: [OwnedFd; 2],
     mail: Mutex<Mail>,
 }
@@ -43,12 +43,12 @@ impl Mailbox {
         Ok(Self { bells: [bell()?, bell()?], mail: Mutex::default() })
     }
 
-    pub fn post_revoke(&self) {
+    pub(crate) fn post_revoke(&self) {
         self.post(|mail| mail.revoked = true);
     }
 
     /// Looks up a connecting endpoint's addresses on a thread of their own, since that blocks.
-    pub fn resolve(self: &Arc<Self>, peer: Id, address: Address) -> Result<()> {
+    pub(crate) fn resolve(self: &Arc<Self>, peer: Id, address: Address) -> Result<()> {
         let mailbox = Arc::downgrade(self);
         let resolve = move || {
             let addresses = address.resolve();

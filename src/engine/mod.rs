@@ -2,6 +2,7 @@
 
 mod alarm;
 mod core;
+mod locked;
 mod mailbox;
 mod mode;
 mod owner;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use self::core::Core;
 pub(crate) use alarm::Alarm;
-pub(crate) use mailbox::Mailbox;
+pub use mailbox::Mailbox;
 pub use mode::{Local, Mode, Shared};
 pub(crate) use owner::{Handle, Owner};
 use rustix::time::{ClockId, clock_gettime};

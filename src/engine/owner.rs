@@ -4,8 +4,11 @@ use std::io;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::core::Core;
 use super::mode::Parts;
@@ -17,7 +20,8 @@ pub(crate) type Handle<M> = <M as Parts>::Handle;
 
 pub struct Owner<M: Parts> {
     core: Arc<Core<M>>,
-    thread: Option<JoinHandle<()>>,
+    /// With a channel that closes when it is done.
+    thread: Option<(JoinHandle<()>, Mutex<Receiver<()>>)>,
     linger: Duration,
 }
 
@@ -52,10 +56,13 @@ impl<M: Parts> Owner<M> {
 
 impl Owner<Shared> {
     pub(crate) fn spawn_thread(&mut self) -> io::Result<()> {
-        let core = self.core.clone();
-        let thread = thread::Builder::new().name("ucp-progress".into());
-        let thread = self.thread.insert(thread.spawn(move || super::thread::run(&core))?);
-        let thread = thread.thread().clone();
+        let (core, (running, done)) = (self.core.clone(), mpsc::channel());
+        let handle = thread::Builder::new().name("ucp-progress".into()).spawn(move || {
+            super::thread::run(&core);
+            drop((core, running));
+        })?;
+        let thread = handle.thread().clone();
+        self.thread = Some((handle, Mutex::new(done)));
         self.enter(|engine| engine.waiters.thread = Some(thread));
         Ok(())
     }
@@ -76,14 +83,17 @@ impl<M: Parts> Drop for Owner<M> {
             // Descriptors and shared memory are still the parent's, and the thread is not here.
             return std::mem::forget((self.core.clone(), self.thread.take()));
         }
-        if let Some(progress) = self.thread.take() {
+        if let Some((progress, done)) = self.thread.take() {
             self.enter(|engine| {
                 engine.waiters.stopping = true;
                 engine.rouse(Sleeper::Library);
             });
             progress.thread().unpark();
-            // A waker that the thread is running may have held the last handle.
-            if progress.thread().id() != thread::current().id() {
+            // The thread may be running a waker that held the last handle, or one that is waiting for
+            // a lock of this thread's. It then ends by itself.
+            if progress.thread().id() != thread::current().id()
+                && done.into_inner().recv_timeout(JOIN_PATIENCE) != Err(RecvTimeoutError::Timeout)
+            {
                 // If it panicked, the hook has said so.
                 let _ = progress.join();
             }
@@ -92,3 +102,5 @@ impl<M: Parts> Drop for Owner<M> {
         self.enter(|engine| engine.protocol.shut_down());
     }
 }
+
+const JOIN_PATIENCE: Duration = Duration::from_secs(1);

@@ -206,12 +206,8 @@ impl<M: Parts> Core<M> {
     #[inline]
     pub(crate) fn progress(&self) -> Option<bool> {
         self.drive(|engine| {
-            // On one thread the caller is the sleeper. Otherwise it may be someone else.
-            if M::LOCAL {
-                engine.disarm(Sleeper::Owner);
-            } else {
-                engine.rouse(Sleeper::Owner);
-            }
+            // The sleeper may be another thread, or another task.
+            engine.rouse(Sleeper::Owner);
             engine.user_turn(M::LOCAL)
         })
     }
@@ -220,7 +216,12 @@ impl<M: Parts> Core<M> {
     pub(crate) fn arm(&self) -> Option<bool> {
         self.enter(|engine| {
             engine.waiters.owner_drives = true;
-            engine.waiters.thread.is_some() || engine.arm(Sleeper::Owner)
+            if engine.waiters.thread.is_some() {
+                self.mailbox.silence(Sleeper::Owner);
+                return true;
+            }
+            // A request may have ended since the owner looked at it.
+            !std::mem::take(&mut engine.protocol.has_news) && engine.arm(Sleeper::Owner)
         })
     }
 

@@ -5,9 +5,12 @@
 //! it there and back every time would cost as much as the rest of a small message.
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use ucp_transport::{Span, SpanMut};
 
+use crate::engine::Mailbox;
 use crate::{Buffer, Error, WindowRange};
 
 /// Bytes that a send or a put can own: [`Buffer`], `Vec<u8>`, [`Bytes`], a static slice, array or
@@ -30,7 +33,7 @@ pub unsafe trait Hold: Sized {
 
     /// What must be in the slot from the start.
     #[inline(always)]
-    fn pin(&self) -> Result<Option<WindowRange>, Error> {
+    fn pin(&self, _worker: &Arc<Mailbox>) -> Result<Option<WindowRange>, Error> {
         Ok(None)
     }
 
@@ -172,8 +175,8 @@ unsafe impl Hold for WindowRange {
         Held::exclusive(self.raw_parts())
     }
 
-    fn pin(&self) -> Result<Option<WindowRange>, Error> {
-        self.pinned().map(Some)
+    fn pin(&self, worker: &Arc<Mailbox>) -> Result<Option<WindowRange>, Error> {
+        self.pinned(worker).map(Some)
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicU64;
 use ucp_transport::{Span, SpanMut};
 
 use super::{Refusal, Region, Regions};
+use crate::engine::Mailbox;
 use crate::{Access, Buffer, Error, ErrorKind, Key, Result};
 
 /// A window's own access to its bytes. While it exists, the window has not been revoked.
@@ -82,7 +83,7 @@ impl View {
 
 /// A range of a [`Window`](crate::Window), as the local side of a transfer.
 ///
-/// Ranges may overlap. Revoking the window ends the requests that use them with
+/// Ranges may overlap, and work on any worker. Revoking the window ends the requests that use them with
 /// [`ErrorKind::Revoked`]. Dropping such a request does not make the range quiet: only its end does.
 pub struct WindowRange {
     share: Arc<Share>,
@@ -109,8 +110,8 @@ impl WindowRange {
     }
 
     /// A copy that keeps a revoke from ending until it is unpinned or dropped.
-    pub(super) fn pinned(&self) -> Result<Self> {
-        let pinned = self.share.0.pin();
+    pub(super) fn pinned(&self, worker: &Arc<Mailbox>) -> Result<Self> {
+        let pinned = self.share.0.pin(worker);
         pinned
             .then(|| Self { share: self.share.clone(), pinned, ..*self })
             .ok_or_else(Self::revoked)

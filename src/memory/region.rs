@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -16,6 +17,7 @@ use parking_lot::{Mutex, RwLock};
 use ucp_transport::{Grant, Lane, Pool, Span, SpanMut, Ticket};
 
 use super::Refusal;
+use crate::engine::Mailbox;
 use crate::{Access, Buffer, Key};
 
 pub(crate) struct Region {
@@ -23,6 +25,9 @@ pub(crate) struct Region {
     ptr: NonNull<u8>,
     /// How many requests are using a range, plus [`REVOKED`].
     pins: AtomicUsize,
+    /// The workers that have had such requests, and the address of the one that was added last.
+    users: Mutex<Vec<Weak<Mailbox>>>,
+    last_user: AtomicUsize,
     holdings: Mutex<Holdings>,
 }
 
@@ -48,9 +53,16 @@ impl Region {
     }
 
     /// Counts a user of the bytes, unless the window has been revoked.
-    pub(super) fn pin(&self) -> bool {
+    pub(super) fn pin(&self, worker: &Arc<Mailbox>) -> bool {
+        let address = Arc::as_ptr(worker).addr();
+        if self.last_user.load(Acquire) != address {
+            let mut users = self.users.lock();
+            users.retain(|user| user.strong_count() > 0 && user.as_ptr().addr() != address);
+            users.push(Arc::downgrade(worker));
+            self.last_user.store(address, Release);
+        }
         let add = |pins| (pins & REVOKED == 0).then_some(pins + 1);
-        self.pins.fetch_update(Acquire, Relaxed, add).is_ok()
+        self.pins.fetch_update(AcqRel, Relaxed, add).is_ok()
     }
 
     pub(super) fn unpin(&self) {
@@ -64,6 +76,13 @@ impl Region {
     /// Whether a request is using a range.
     pub fn is_pinned(&self) -> bool {
         self.pins.load(Relaxed) & !REVOKED != 0
+    }
+
+    /// Has the workers end their requests on the ranges of this window, which has been revoked.
+    pub fn tell_users(&self) {
+        for worker in self.users.lock().iter().filter_map(Weak::upgrade) {
+            worker.post_revoke();
+        }
     }
 
     /// Ends an endpoint's direct access.
@@ -120,6 +139,8 @@ impl Regions {
             key: Key { name, len, access },
             ptr,
             pins: AtomicUsize::new(0),
+            users: Mutex::default(),
+            last_user: AtomicUsize::new(0),
             holdings: Mutex::new(holdings),
         });
         self.0.write().insert(name, region.clone());
@@ -170,7 +191,9 @@ impl Regions {
         let table = self.0.read();
         let region = table.get(&name).ok_or(Refusal::Key)?;
         let mut holdings = region.holdings.lock();
-        if let std::collections::btree_map::Entry::Vacant(entry) = holdings.grants.entry(endpoint) {
+        if lane.traits().direct.is_some()
+            && let Entry::Vacant(entry) = holdings.grants.entry(endpoint)
+        {
             // SAFETY: the read lock keeps the window from being revoked during this call.
             let bytes = unsafe { Span::from_raw(region.ptr.as_ptr(), region.key.len) };
             let (arena, write) = (pool.arena_of(bytes), region.key.access.allows(Access::Write));

@@ -58,6 +58,8 @@ pub(crate) struct Protocol {
     pub deferred: Vec<Deferred>,
     /// Something happened that a sleeping worker would not notice by itself.
     pub stirred: bool,
+    /// A request has ended since the worker's owner last prepared to sleep.
+    pub has_news: bool,
     /// This worker's id, as its peers know it.
     pub id: u128,
     /// The source of secrets.
@@ -113,6 +115,7 @@ impl Protocol {
             now,
             deferred: Vec::new(),
             stirred: false,
+            has_news: false,
             id,
             context,
             limits,

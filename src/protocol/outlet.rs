@@ -103,7 +103,7 @@ struct NoLane;
 
 impl Lane for NoLane {
     fn traits(&self) -> Traits {
-        Traits { eager: 0, chunk: 0, polled: false, durable: false, direct: false }
+        Traits { eager: 0, chunk: 0, polled: false, durable: false, direct: None }
     }
 
     fn watch(&mut self, _token: Token) -> io::Result<()> {

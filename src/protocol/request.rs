@@ -227,7 +227,7 @@ impl Protocol {
     pub(super) fn finish(&mut self, id: Id) {
         let slot = &mut self.requests[id];
         debug_assert!(!slot.ended, "a request ends exactly once");
-        (slot.ended, self.stirred) = (true, true);
+        (slot.ended, self.stirred, self.has_news) = (true, true, true);
         let receives = matches!(slot.verb, Verb::TagReceive | Verb::StreamReceive);
         if !receives || !slot.observed || slot.waker.is_some() || slot.deadline.is_some() {
             self.announce_end(id);

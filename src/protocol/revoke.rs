@@ -46,7 +46,7 @@ impl Protocol {
         if region.is_pinned() {
             self.end_revoked_requests();
             if region.is_pinned() {
-                self.context.announce_revoke();
+                region.tell_users();
             }
         }
         self.await_quiet(Revoking { region, pause: FIRST_PAUSE, reclaim: None })

@@ -221,6 +221,15 @@ fn an_interrupted_revoke_yields_its_buffer_once_that_is_quiet<M: Mode>(lab: &Lab
     }
 }
 
+/// P6.4.
+fn a_revoke_ends_a_request_on_a_worker_of_another_context<M: Mode>(lab: &Lab<M>) {
+    let (owner, other) = (lab.worker(), lab.worker());
+    let window = owner.expose(vec![0; 8], ucp::Access::Read).unwrap();
+    let receive = other.tag_recv_into(1, window.range(0, 8).unwrap());
+    lab.ok(window.revoke());
+    lab.fails(receive, ErrorKind::Revoked);
+}
+
 conformance!(
     no_byte_of_a_put_lands_after_a_revoke_at_any_stage,
     a_get_that_succeeds_holds_nothing_from_after_a_revoke_at_any_stage,
@@ -231,4 +240,5 @@ conformance!(
     a_revoke_gives_back_in_order_what_several_ranges_had,
     a_revoke_reaches_the_other_workers_of_its_context,
     an_interrupted_revoke_yields_its_buffer_once_that_is_quiet,
+    a_revoke_ends_a_request_on_a_worker_of_another_context,
 );

@@ -31,10 +31,18 @@ fn inherited_handles_fail_and_dropping_them_harms_nothing<M: Build>(case: &Case)
     // So large that freeing it gives its pages back to the system.
     let mut spare = worker.alloc(300 * MIB).unwrap();
     spare[0] = 7;
+    // A worker that nobody drives keeps this revoke from ending.
+    let idle = case.worker::<ucp::Local>();
+    let stuck = worker.expose(vec![0; 8], Access::Read).unwrap();
+    let _in_the_way = idle.tag_recv_into(1, stuck.range(0, 8).unwrap());
+    let revoke = stuck.revoke();
+    revoke.abort();
+    let reclaim = revoke.wait().unwrap_err().into_buffer().unwrap_err();
 
     let Some(pid) = fork() else {
         let forked = |result: ucp::Result<()>| drop(fails_as(result, ErrorKind::Forked));
         forked(receive.wait().map(drop));
+        forked(reclaim.wait().map(drop));
         forked(endpoint.flush().wait());
         forked(endpoint.close().wait());
         forked(endpoint.try_tag_send(1, b"").map(drop));

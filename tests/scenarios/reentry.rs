@@ -2,7 +2,10 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::panic::resume_unwind;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
@@ -10,10 +13,12 @@ use std::task::{Context, Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
+use ucp::transport::{Driver, Opening, Transport, Turn};
 use ucp::{Access, Buffer, Endpoint, ErrorKind, GenericWorker, Local, Mode, Request, Shared, op};
 
 use crate::harness::case::{ANY_PORT, Case};
 use crate::harness::census::Census;
+use crate::harness::child::{self, Child};
 use crate::harness::host::{Host, ping};
 use crate::harness::{Test, eventually, fails_as};
 
@@ -23,6 +28,8 @@ pub fn tests() -> Vec<Test> {
         case!(user_code_on_the_progress_thread_may_wait_for_a_request),
         case!(user_code_on_the_progress_thread_may_panic),
         case!(user_code_on_the_progress_thread_may_drop_the_last_handle),
+        case!(user_code_on_the_progress_thread_may_wait_for_the_thread_that_drops_the_worker),
+        case!(a_panic_under_the_lock_aborts),
         case!(user_code_of_a_local_worker_may_call_the_library_and_panic),
         case!(user_code_that_a_close_runs_may_close_again),
     ]
@@ -47,6 +54,65 @@ fn user_code_on_the_progress_thread_may_panic(case: &Case) {
 fn user_code_on_the_progress_thread_may_drop_the_last_handle(case: &Case) {
     let leave = |_, endpoint: Endpoint| endpoint.tag_send(2, vec![0; 100_000]).detach();
     on_the_progress_thread(case, leave, false);
+}
+
+/// P4.2, P7.1.
+fn user_code_on_the_progress_thread_may_wait_for_the_thread_that_drops_the_worker(case: &Case) {
+    let worker = case.worker::<Shared>();
+    let ((entered, has_entered), (dropped, has_dropped)) = (mpsc::channel(), mpsc::channel::<()>());
+    let main = thread::current().id();
+    let owner = OnDrop::new(move || {
+        let elsewhere = thread::current().id() != main;
+        entered.send(elsewhere).unwrap();
+        if elsewhere {
+            has_dropped.recv().unwrap_err();
+        }
+    });
+    worker.tag_recv_into(1, Buffer::adopt(owner)).detach();
+    let listener = worker.listen(ANY_PORT).unwrap();
+    let peer = case.worker::<Shared>();
+    let connect = peer.connect(listener.local_addr());
+    let endpoint = listener.accept().wait().unwrap();
+    connect.wait().unwrap().tag_send(1, b"").detach();
+    assert!(has_entered.recv().unwrap(), "the progress thread drops a detached receive's buffer");
+    drop((endpoint, listener, worker));
+    drop(dropped);
+}
+
+/// P7.2: unwinding could free a buffer whose address the worker still has.
+fn a_panic_under_the_lock_aborts(case: &Case) {
+    struct Faulty;
+
+    impl Driver for Faulty {
+        fn name(&self) -> &'static str {
+            "faulty"
+        }
+
+        fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+            None
+        }
+
+        fn poll(&mut self, _: Turn, _: &mut Vec<ucp::transport::Wake>) {
+            panic_quietly();
+        }
+    }
+
+    impl Transport for Faulty {
+        fn offer(&mut self) -> io::Result<(Box<dyn Opening>, Vec<u8>)> {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+
+        fn answer(&mut self, _: &[u8]) -> io::Result<(Box<dyn Opening>, Vec<u8>)> {
+            self.offer()
+        }
+    }
+
+    let mut command = Child::command(case, |_| {
+        let worker = ucp::Builder::new().add_transport(Faulty).build_local().unwrap();
+        catch_unwind(AssertUnwindSafe(|| worker.progress())).unwrap_err();
+        child::exit_unchecked();
+    });
+    assert_eq!(command.status().unwrap().signal(), Some(libc::SIGABRT));
 }
 
 /// P7.1, P7.2.

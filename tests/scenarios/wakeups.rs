@@ -18,6 +18,9 @@ use crate::harness::{Test, child, pattern};
 
 pub fn tests() -> Vec<Test> {
     vec![
+        case!(a_request_that_ended_after_it_was_looked_at_forbids_sleep),
+        case!(progress_by_another_task_wakes_the_one_that_armed),
+        case!(the_descriptor_of_a_worker_with_a_thread_goes_quiet),
         each_worker!(one_blocked_thread_is_always_woken),
         case!(threads_that_share_a_worker_are_always_woken),
         case!(threads_that_share_a_worker_with_no_thread_are_always_woken)
@@ -228,4 +231,40 @@ impl<M: Mode> Talker<M> {
             Style::Awaits => request.await,
         }
     }
+}
+
+/// P3.1: the owner would otherwise sleep on a result that is there.
+fn a_request_that_ended_after_it_was_looked_at_forbids_sleep(case: &Case) {
+    let worker = case.worker::<ucp::Local>();
+    let receive = worker.tag_recv(1);
+    arm(&worker);
+    worker.progress();
+    receive.abort();
+    assert!(!worker.arm());
+}
+
+/// P3.1: that turn may have taken the event for which the sleeper is waiting.
+fn progress_by_another_task_wakes_the_one_that_armed(case: &Case) {
+    let worker = case.worker::<ucp::Local>();
+    arm(&worker);
+    worker.progress();
+    assert!(child::is_readable(&worker, Duration::ZERO));
+}
+
+/// P9.2.
+fn the_descriptor_of_a_worker_with_a_thread_goes_quiet(case: &Case) {
+    let (owner, worker) = (case.worker::<ucp::Shared>(), case.worker::<ucp::Shared>());
+    let window = owner.expose(vec![0; 8], ucp::Access::Read).unwrap();
+    let receive = worker.tag_recv_into(1, window.range(0, 8).unwrap());
+    drop(window);
+    receive.wait().unwrap_err();
+    arm(&worker);
+}
+
+/// Returns once the worker is armed and its descriptor is quiet.
+fn arm<M: ucp::Mode>(worker: &ucp::GenericWorker<M>) {
+    crate::harness::eventually("the worker is armed", || {
+        worker.progress();
+        (worker.arm() && !child::is_readable(worker, Duration::ZERO)).then_some(())
+    });
 }

@@ -115,7 +115,7 @@ impl Peer {
     /// Does a whole put at once, if it can.
     #[inline(always)]
     fn put_now(&mut self, key: &Key, offset: usize, bytes: Span<'_>) -> bool {
-        if self.out.traits.direct {
+        if self.out.traits.direct.is_some() {
             let Some(route) = self.initiator.route(key.name) else { return false };
             if let Some(ticket) = route.ticket(Direction::Put) {
                 return bytes.len() <= COPY_CHUNK
@@ -216,7 +216,7 @@ impl Protocol {
         };
         let name = transfer.name;
         let Peer { initiator, out, .. } = &mut *self.peers[peer];
-        if !out.traits.direct {
+        if out.traits.direct.is_none() {
             self.use_frames(peer, id);
         } else if let Some(&route) = initiator.route(name) {
             self.follow(peer, id, &route);

@@ -294,7 +294,7 @@ impl Protocol {
         len: usize,
         ticket: Ticket,
     ) -> Result<Step, Error> {
-        if !self.peers[peer].out.traits.direct {
+        if self.peers[peer].out.traits.direct.is_none() {
             return Err(Error::protocol("lent bytes on a lane without direct access"));
         }
         let inbound = &mut self.peers[peer].stream_in;

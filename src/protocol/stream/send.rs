@@ -129,7 +129,8 @@ impl Protocol {
                 self.activate(peer);
                 break;
             }
-            let long = out.traits.direct && !stream.unreadable && bytes.len() > out.traits.eager;
+            let long =
+                out.traits.direct.is_some() && !stream.unreadable && bytes.len() > out.traits.eager;
             if long && send.sent == 0 && slot.grant.is_none() {
                 slot.grant = out.lane.lend(bytes, self.context.pool().arena_of(bytes).as_ref());
             }

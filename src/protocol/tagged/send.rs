@@ -124,7 +124,7 @@ impl Protocol {
             if waits || state.out.blocked || state.credits[Class::Announced].available == 0 {
                 break;
             }
-            let grant = (!short && state.out.traits.direct)
+            let grant = (!short && state.out.traits.direct.is_some())
                 .then(|| state.out.lane.lend(bytes, self.context.pool().arena_of(bytes).as_ref()))
                 .flatten();
             let ticket = grant.as_ref().map_or(Ticket::default(), |grant| grant.ticket());

@@ -110,7 +110,22 @@ pub struct Traits {
     /// Whether the peer can still read a frame that has gone, after this process has exited.
     pub durable: bool,
     /// Whether the lane gives direct access to the peer's memory.
-    pub direct: bool,
+    pub direct: Option<Direct>,
+}
+
+/// A lane's promise that its direct access is sound.
+#[derive(Clone, Copy, Debug)]
+pub struct Direct(());
+
+impl Direct {
+    /// Makes the promise. Only a lane that has made it is given arenas, or asked for grants.
+    ///
+    /// # Safety
+    /// The lane must let peers write only what is [exposed](Lane::expose) for writing, and its grants
+    /// must not say that they are [quiet](Grant::is_quiet) while such a write can still land.
+    pub const unsafe fn promise() -> Self {
+        Self(())
+    }
 }
 
 impl Traits {

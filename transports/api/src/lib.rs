@@ -20,6 +20,6 @@ pub use driver::{Acceptor, Driver, Network, Opening, Socket, Token, Transport, T
 pub use epoll::{Epoll, has_hung_up, is_readable};
 pub use fork::Process;
 pub use frame::{Header, Incoming, malformed};
-pub use lane::{Denied, Grant, Lane, Sent, Ticket, Traits};
+pub use lane::{Denied, Direct, Grant, Lane, Sent, Ticket, Traits};
 pub use memory::{Arena, Mapping, Memory, MemoryKind, Pool};
 pub use span::{Span, SpanMut};

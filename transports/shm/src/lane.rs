@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use rustix::net::{Shutdown, shutdown};
 use ucp_transport::{
-    Arena, Denied, Epoll, Grant, Header, Incoming, Lane, Sent, Span, SpanMut, Ticket, Token,
-    Traits, has_hung_up, is_readable, malformed,
+    Arena, Denied, Direct, Epoll, Grant, Header, Incoming, Lane, Sent, Span, SpanMut, Ticket,
+    Token, Traits, has_hung_up, is_readable, malformed,
 };
 
 use crate::channel::{Channel, Note, departed};
@@ -27,6 +27,7 @@ pub(crate) struct ShmLane {
     refused: bool,
     /// Why the lane will end, once its ring is empty.
     ended: Option<io::Error>,
+    token: Option<Token>,
     grants: Grants,
     remote: Remote,
     /// The peer's.
@@ -59,6 +60,7 @@ impl ShmLane {
             reader: Reader::default(),
             refused: false,
             ended: None,
+            token: None,
             grants: Grants::default(),
             remote,
             doorbell,
@@ -114,29 +116,47 @@ impl ShmLane {
     /// An arena's descriptor is in the socket before any ticket for it is in the ring.
     #[inline]
     fn receive_arena(&mut self, ticket: &Ticket) -> Result<(), Denied> {
-        if !self.remote.knows(ticket) {
-            self.read_notes();
-            if self.ended.is_some() && !self.remote.knows(ticket) {
-                return Err(Denied::Gone);
-            }
+        if self.remote.knows(ticket) { Ok(()) } else { self.look_for_arena(ticket) }
+    }
+
+    #[cold]
+    fn look_for_arena(&mut self, ticket: &Ticket) -> Result<(), Denied> {
+        self.read_notes();
+        // That may have taken a wake-up, which epoll would then not report. It does report a socket
+        // that is writable, and `notify` takes that interest back.
+        self.watch_channel(Epoll::WRITABLE);
+        self.home.doorbell.ring();
+        if self.ended.is_some() && !self.remote.knows(ticket) { Err(Denied::Gone) } else { Ok(()) }
+    }
+
+    fn watch_channel(&mut self, interest: u8) {
+        if let Some(token) = self.token
+            && let Err(error) = self.home.epoll.watch(self.link.channel.as_fd(), token, interest)
+        {
+            self.ended.get_or_insert(error);
         }
-        Ok(())
     }
 }
 
 impl Lane for ShmLane {
     fn traits(&self) -> Traits {
-        Traits { eager: EAGER, chunk: MAX_PAYLOAD, polled: true, durable: true, direct: true }
+        // SAFETY: a peer writes only under a grant's marker, which `is_quiet` checks.
+        let direct = Some(unsafe { Direct::promise() });
+        Traits { eager: EAGER, chunk: MAX_PAYLOAD, polled: true, durable: true, direct }
     }
 
     fn watch(&mut self, token: Token) -> io::Result<()> {
+        self.token = Some(token);
         for fd in self.link.process.iter().map(AsFd::as_fd).chain([self.link.channel.as_fd()]) {
             self.home.epoll.watch(fd, token, Epoll::READABLE)?;
         }
         Ok(())
     }
 
-    fn notify(&mut self, _hint: u8) {
+    fn notify(&mut self, hint: u8) {
+        if hint & (Epoll::WRITABLE | Epoll::HUNG_UP) == Epoll::WRITABLE {
+            self.watch_channel(Epoll::READABLE);
+        }
         self.read_notes();
         if self.ended.is_none() && self.link.process.as_ref().is_some_and(is_readable) {
             self.ended = Some(departed());

@@ -10,7 +10,7 @@ use crate::world::{Frame, Side};
 
 /// The properties of every simulated lane. The sizes are small, so that short tests cross them.
 pub const TRAITS: Traits =
-    Traits { eager: 2 << 10, chunk: 16 << 10, polled: false, durable: false, direct: false };
+    Traits { eager: 2 << 10, chunk: 16 << 10, polled: false, durable: false, direct: None };
 
 /// How much can be on its way in one direction.
 pub(crate) const CAPACITY: usize = 128 << 10;

@@ -133,5 +133,5 @@ pub(crate) const TRAITS: Traits = Traits {
     polled: false,
     // A closed socket answers the next byte with a reset, which discards what it had not yet sent.
     durable: false,
-    direct: false,
+    direct: None,
 };
