@@ -2,7 +2,7 @@
 
 use ucp::{Access, Buffer, Endpoint, Key, Worker};
 
-fn read_during_a_get(peer: &Endpoint, key: &Key, buffer: Box<[u8]>) -> u8 {
+fn read_during_a_get(peer: &Endpoint, key: &Key, buffer: Vec<u8>) -> u8 {
     let _get = peer.get(key, 0, buffer);
     buffer[0]
 }
