@@ -57,7 +57,8 @@ impl<M: Mode> Endpoint<M> {
     }
 
     /// Sends a copy of `bytes` at once and returns true, or sends nothing and returns false. More
-    /// than [`max_eager`](Self::max_eager) bytes is an error.
+    /// than [`max_eager`](Self::max_eager) bytes is an error. What a full socket does not take of
+    /// the copy leaves with the worker's next progress.
     pub fn try_tag_send(&self, tag: u64, bytes: &[u8]) -> Result<bool> {
         self.try_now(|protocol, peer| protocol.try_tag_send(peer, tag, bytes))
     }

@@ -1,7 +1,9 @@
 //! Tagged messages. A short one is sent eagerly, in one frame. A long one, or any when the
 //! receiver has no credit to give, is announced, and moves when it is matched or a flush needs it.
 
+mod early;
 mod fetch;
+mod give_back;
 mod lists;
 mod matching;
 mod receive;

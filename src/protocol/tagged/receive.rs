@@ -3,17 +3,16 @@
 
 use std::num::NonZeroU64;
 
-use ucp_transport::{Incoming, Span, SpanMut, Traits};
+use ucp_transport::{Span, Traits};
 
 use super::lists::Pattern;
 use super::matching::{Body, Message};
 use crate::memory::{Held, Owner, Payload};
-use crate::protocol::credit::{Class, MESSAGE_OVERHEAD, eager_cost};
+use crate::protocol::credit::{Class, eager_cost};
 use crate::protocol::request::Op;
 use crate::protocol::service::Step;
 use crate::protocol::slots::Slot;
-use crate::protocol::wire::Frame;
-use crate::protocol::{Id, Posted, Protocol, Value, Verb};
+use crate::protocol::{Id, Protocol, Value, Verb};
 use crate::{Buffer, EndpointId, Envelope, Error, ErrorKind, Outcome, TagPattern};
 
 #[derive(Clone, Copy)]
@@ -47,111 +46,21 @@ impl Receive {
 }
 
 impl Protocol {
-    /// Receives into `data`, at once if the very next frame is the message.
-    #[inline(always)]
-    pub fn tag_recv_into(
-        &mut self,
-        from: Option<Id>,
-        wanted: TagPattern,
-        mut data: Held,
-    ) -> Posted<Landing> {
-        if self.matching.is_idle()
-            && let Some(peer) = from.or_else(|| self.sole_active())
-            && let (tag, len @ ..usize::MAX) = self.land_next(peer, wanted, data.span_mut())
-        {
-            return Posted::Ended(self.landing(peer, tag, len));
-        }
-        Posted::Slot(self.start_receive(from, wanted, data))
-    }
-
-    /// The tag and length of the message that it has read, or else a length of `usize::MAX`. Unlike
-    /// an option that comes back in registers, which saves a tenth of a small receive's time.
-    #[inline(never)]
-    fn land_next(&mut self, peer: Id, wanted: TagPattern, room: SpanMut<'_>) -> (u64, usize) {
-        let Some((tag, len)) = self.next_eager(peer, wanted, room.len(), 1) else {
-            return (0, usize::MAX);
-        };
-        self.peers[peer].out.lane.read(room);
-        self.count_landed(peer, len);
-        (tag, len)
-    }
-
-    /// Watches the lane for a moment on behalf of the only receive that is posted, and takes that
-    /// receive if its message comes. A turn would add a third to the latency between local peers.
-    #[inline(always)]
-    pub fn watch_for(&mut self, id: Id) -> Option<Landing> {
-        let Slot { op: Op::Receive(Receive::Posted(pattern)), peer: from, ref data, .. } =
-            self.requests[id]
-        else {
-            return None;
-        };
-        if !self.matching.has_one_posted() {
-            return None;
-        }
-        let wanted = TagPattern { tag: pattern.tag, mask: pattern.mask };
-        let peer = from.or_else(|| self.sole_active())?;
-        let (tag, len) = self.next_eager(peer, wanted, data.len(), WATCH_TRIES)?;
-        self.peers[peer].out.lane.read(self.requests[id].data.span_mut());
-        self.matching.unpost_the_one();
-        self.finish(id);
-        self.vacate(id);
-        self.count_landed(peer, len);
-        Some(self.landing(peer, tag, len))
-    }
-
-    /// The tag and length of the front frame, if that is an eager message which fits.
-    #[inline(always)]
-    fn next_eager(
-        &mut self,
-        peer: Id,
-        wanted: TagPattern,
-        room: usize,
-        tries: u32,
-    ) -> Option<(u64, usize)> {
-        let mut incoming = Incoming::default();
-        if !self.peek_early(peer, &mut incoming, tries) {
-            return None;
-        }
-        let (Frame::Eager { tag }, len) = (Frame::decode(&incoming.header)?, incoming.len) else {
-            return None;
-        };
-        let fits = tag & wanted.mask == wanted.tag && len <= room;
-        (fits && self.has_credit(peer, Class::Tagged, eager_cost(len))).then_some((tag, len))
-    }
-
     /// Accounts for an eager message that has been read straight into a buffer.
     #[inline(always)]
-    fn count_landed(&mut self, peer: Id, len: usize) {
+    pub(super) fn count_landed(&mut self, peer: Id, len: usize) {
         self.peers[peer].closing.received += 1;
         self.spend(peer, Class::Tagged, eager_cost(len), false);
     }
 
     #[inline(always)]
-    fn landing(&mut self, peer: Id, tag: u64, len: usize) -> Landing {
+    pub(super) fn landing(&mut self, peer: Id, tag: u64, len: usize) -> Landing {
         let envelope = Envelope { tag, len, sender: EndpointId(peer) };
         Landing { envelope, order: self.matching.messages.next_serial() }
     }
 
-    /// Gives a slot after all to a receive that ended at once.
-    pub fn restore_landed(&mut self, data: Held, landing: Landing) -> Id {
-        let id = self.start(Verb::TagReceive, None, data, Op::Receive(Receive::Landed(landing)));
-        self.finish(id);
-        id
-    }
-
-    /// Posts a library-sized receive, and ends it if the very next frame is the message.
-    pub fn tag_recv(&mut self, from: Option<Id>, wanted: TagPattern) -> Id {
-        if self.matching.is_idle()
-            && let Some(peer) = from.or_else(|| self.sole_active())
-            && let Some((tag, len)) = self.next_eager(peer, wanted, usize::MAX, 1)
-        {
-            self.store_eager(peer, tag, len, None);
-        }
-        self.start_receive(from, wanted, Held::NOTHING)
-    }
-
     #[inline(never)]
-    fn start_receive(&mut self, from: Option<Id>, wanted: TagPattern, data: Held) -> Id {
+    pub(super) fn start_receive(&mut self, from: Option<Id>, wanted: TagPattern, data: Held) -> Id {
         let sender = from.map_or(0, |peer| peer.serial.get());
         let pattern = Pattern { tag: wanted.tag, mask: wanted.mask, sender };
         let id = self.start(Verb::TagReceive, from, data, Op::Receive(Receive::Posted(pattern)));
@@ -203,7 +112,7 @@ impl Protocol {
     }
 
     #[inline(never)]
-    fn store_eager(&mut self, peer: Id, tag: u64, len: usize, found: Option<Id>) {
+    pub(super) fn store_eager(&mut self, peer: Id, tag: u64, len: usize, found: Option<Id>) {
         let envelope = Envelope { tag, len, sender: EndpointId(peer) };
         self.peers[peer].closing.received += 1;
         let mut payload = Payload::new(envelope.len, &mut self.recycler);
@@ -361,64 +270,4 @@ impl Protocol {
             }
         }
     }
-
-    pub(in crate::protocol) fn cancel_receive(&mut self, id: Id, error: Error) {
-        self.give_back_message(id, false);
-        self.fail(id, error);
-    }
-
-    /// Parts a receive from its pattern or its message, which is matched again. With `for_good`
-    /// the user will not have the buffer back, so the message may stay in it.
-    pub(in crate::protocol) fn give_back_message(&mut self, id: Id, for_good: bool) {
-        let slot = &mut self.requests[id];
-        let Op::Receive(receive) = std::mem::replace(&mut slot.op, Op::Waiting) else { return };
-        let message = match receive {
-            Receive::Posted(pattern) => return self.matching.unpost(&pattern, id),
-            Receive::Claimed(message) if self.matching.messages.get(message).is_none() => return,
-            Receive::Claimed(message) => message,
-            Receive::Matched(_, message) => {
-                self.divert_fetch(message, id, for_good);
-                message
-            }
-            Receive::Landed(Landing { envelope, order }) => {
-                let body = Body::Here(self.rescue(id, envelope.len));
-                let message = Message { envelope, body, receive: None, credit: 0, charged: 0 };
-                self.matching.messages.insert_as(order, message)
-            }
-        };
-        let state = &mut self.matching.messages[message];
-        state.receive = None;
-        let kept = match &state.body {
-            Body::Here(_) => true,
-            Body::Remote(remote) => remote.storage.is_some(),
-        };
-        if kept && state.credit + state.charged == 0 {
-            state.charged = MESSAGE_OVERHEAD + state.envelope.len;
-            self.budget.charge_bytes(state.charged);
-        }
-        self.offer(message);
-        self.hasten_again(message);
-    }
-
-    /// Moves a whole message out of a receive's buffer.
-    fn rescue(&mut self, id: Id, len: usize) -> Payload {
-        if let Some(buffer) = self.keep_buffer(id, len) {
-            return Payload::Memory(buffer);
-        }
-        let mut payload = Payload::new(len, &mut self.recycler);
-        payload.span_mut().fill(self.requests[id].data.span());
-        payload
-    }
-
-    /// Takes a dropped receive's buffer to hold `len` bytes, if that beats copying them out.
-    pub(super) fn keep_buffer(&mut self, id: Id, len: usize) -> Option<Buffer> {
-        let Slot { data, owner, .. } = &mut self.requests[id];
-        let worth_it = len > Traits::MAX_EAGER && data.len() / 2 <= len;
-        let mut buffer = worth_it.then(|| owner.take_buffer(data))??;
-        buffer.truncate(len);
-        Some(buffer)
-    }
 }
-
-/// About a tenth of a microsecond.
-const WATCH_TRIES: u32 = 32;
