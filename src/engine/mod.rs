@@ -80,6 +80,9 @@ impl Engine {
         if thorough || self.deadline_near {
             busy |= self.check_timers();
         }
+        if self.armed != [false; 2] {
+            self.check_drivers();
+        }
         busy
     }
 
@@ -189,6 +192,12 @@ impl Engine {
         for wake in self.wakes.drain(..) {
             self.protocol.wake(wake);
         }
+    }
+
+    /// A turn behind a sleeper's back may leave a driver with work that only the sleeper can do.
+    #[cold]
+    fn check_drivers(&mut self) {
+        self.protocol.stirred |= !self.protocol.routes.drivers().all(|driver| driver.arm());
     }
 
     #[inline(never)]

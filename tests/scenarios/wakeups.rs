@@ -18,6 +18,7 @@ use crate::harness::{Test, child, pattern};
 
 pub fn tests() -> Vec<Test> {
     vec![
+        case!(a_socket_that_a_user_accepts_behind_the_sleeping_threads_back_is_watched),
         case!(a_request_that_ended_after_it_was_looked_at_forbids_sleep),
         case!(progress_by_another_task_wakes_the_one_that_armed),
         case!(the_descriptor_of_a_worker_with_a_thread_goes_quiet),
@@ -259,6 +260,24 @@ fn the_descriptor_of_a_worker_with_a_thread_goes_quiet(case: &Case) {
     drop(window);
     receive.wait().unwrap_err();
     arm(&worker);
+}
+
+/// C1: only the progress thread may have io_uring watch a socket, so it must hear of each new one.
+fn a_socket_that_a_user_accepts_behind_the_sleeping_threads_back_is_watched(case: &Case) {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let server = case.builder().spin(Duration::ZERO).handshake_timeout(2 * HOUR).build().unwrap();
+    let client = case.builder().spin(Duration::ZERO).build().unwrap();
+    let listener = server.listen(crate::harness::case::ANY_PORT).unwrap();
+    // An earlier deadline keeps those of the handshakes from waking the thread. Neither is reached.
+    let _timer = server.tag_recv(1).timeout(HOUR);
+    let mut endpoints = Vec::new();
+    for _ in 0..150 {
+        // The thread takes over from a blocked waiter, and then sleeps.
+        server.tag_recv(2).timeout(Duration::from_millis(1)).wait().unwrap_err();
+        let (mut accept, connect) = (listener.accept(), client.connect(listener.local_addr()));
+        let accepted = std::iter::repeat_with(|| accept.test()).flatten().next().unwrap();
+        endpoints.push((accepted.unwrap(), connect.wait().unwrap()));
+    }
 }
 
 /// Returns once the worker is armed and its descriptor is quiet.

@@ -22,7 +22,8 @@ pub trait Driver: Send {
     /// its last frame visible.
     fn settle(&mut self) {}
 
-    /// Prepares for the worker to sleep on the descriptor, and returns whether it may.
+    /// Prepares for the worker to sleep on the descriptor, and returns whether it may. It is also
+    /// called after each turn that another thread makes during that sleep.
     fn arm(&mut self) -> bool {
         true
     }
