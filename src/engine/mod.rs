@@ -80,7 +80,7 @@ impl Engine {
         if thorough || self.deadline_near {
             busy |= self.check_timers();
         }
-        if self.armed != [false; 2] {
+        if self.is_armed() {
             self.check_drivers();
         }
         busy
@@ -132,10 +132,15 @@ impl Engine {
         idle
     }
 
+    #[inline(always)]
+    fn is_armed(&self) -> bool {
+        self.armed != [false; 2]
+    }
+
     /// Whether something must be done before the lock is released.
     #[inline(always)]
     fn has_loose_ends(&self) -> bool {
-        self.protocol.is_untidy() || (self.armed != [false; 2] && self.protocol.stirred)
+        self.protocol.is_untidy() || (self.is_armed() && self.protocol.stirred)
     }
 
     /// The sleeper is awake. Returns whether it had been armed.

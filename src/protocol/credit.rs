@@ -225,15 +225,12 @@ impl Protocol {
     pub(super) fn spend(&mut self, peer: Id, class: Class, cost: usize, kept: bool) {
         let credit = &mut self.peers[peer].credits[class];
         credit.granted -= cost;
-        let low = credit.is_low(class);
         if kept {
             credit.stored += cost;
         } else {
             self.free(class, cost);
         }
-        if low {
-            self.top_up(peer, class);
-        }
+        self.top_up_if_low(peer, class);
     }
 
     /// Counts what has been given back, as if the peer had sent it again.
@@ -249,11 +246,8 @@ impl Protocol {
     pub(super) fn refund(&mut self, peer: Id, class: Class, cost: usize) {
         self.free(class, cost);
         let Some(state) = self.peers.get_mut(peer) else { return };
-        let credit = &mut state.credits[class];
-        credit.stored -= cost;
-        if credit.is_low(class) {
-            self.top_up(peer, class);
-        }
+        state.credits[class].stored -= cost;
+        self.top_up_if_low(peer, class);
     }
 
     /// Undoes `Budget::charge_bytes`.
@@ -293,12 +287,17 @@ impl Protocol {
                     break;
                 };
                 for class in Class::ALL {
-                    if self.peers[peer].credits[class].is_low(class) {
-                        self.top_up(peer, class);
-                    }
+                    self.top_up_if_low(peer, class);
                 }
                 self.fetch_hastened(peer);
             }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn top_up_if_low(&mut self, peer: Id, class: Class) {
+        if self.peers[peer].credits[class].is_low(class) {
+            self.top_up(peer, class);
         }
     }
 

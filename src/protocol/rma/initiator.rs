@@ -123,6 +123,11 @@ impl Peer {
                     && self.out.lane.put(ticket, offset as u64, bytes, 0).is_ok();
             }
         }
+        self.put_in_one_frame(key, offset, bytes)
+    }
+
+    #[inline(always)]
+    fn put_in_one_frame(&mut self, key: &Key, offset: usize, bytes: Span<'_>) -> bool {
         let (name, end, epoch) = (key.name, offset + bytes.len(), self.epochs.current());
         bytes.len() <= self.out.traits.eager
             && self.out.control.is_empty()
@@ -174,14 +179,9 @@ impl Protocol {
     ) -> Result<bool, Error> {
         self.try_now(Verb::Put, peer, bytes.len(), |this| {
             key.check(Access::Write, offset, bytes.len())?;
-            let state = &mut *this.peers[peer];
-            if state.put_now(key, offset, Span::new(bytes)) {
-                return Ok(true);
-            }
+            let (state, bytes) = (&mut *this.peers[peer], Span::new(bytes));
             // Frames work with a key that has not been resolved, and report one that is stale.
-            let (name, end, epoch) = (key.name, offset + bytes.len(), state.epochs.current());
-            let frame = Frame::Put { name, offset, end, epoch };
-            Ok(state.is_clear() && state.out.send_counted(frame, Span::new(bytes)))
+            Ok(state.put_now(key, offset, bytes) || state.put_in_one_frame(key, offset, bytes))
         })
     }
 

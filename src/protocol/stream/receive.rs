@@ -203,7 +203,7 @@ impl Protocol {
                 receive.all && inbound.end.is_none() && inbound.backlog.len() < wanted;
             inbound.awaited = if inbound.hoarding { wanted } else { 0 };
             if inbound.hoarding {
-                self.refund(peer, Class::Stream, 0);
+                self.top_up_if_low(peer, Class::Stream);
                 return false;
             }
         }
