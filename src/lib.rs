@@ -27,17 +27,21 @@
 
 mod address;
 mod builder;
+mod connect;
 mod context;
 mod endpoint;
 mod engine;
 mod error;
 mod failure;
+pub mod io;
 mod listener;
 mod memory;
 mod message;
 pub mod op;
 mod protocol;
 mod request;
+#[cfg(feature = "serde")]
+mod serde;
 mod window;
 mod worker;
 
@@ -49,7 +53,7 @@ pub mod verbs {
 pub use ucp_tcp::TcpDriver;
 pub use ucp_transport::{self as transport, Counter, Memory, MemoryKind};
 
-pub use crate::address::Address;
+pub use crate::address::*;
 pub use crate::builder::Builder;
 pub use crate::context::Context;
 pub use crate::endpoint::{Endpoint, EndpointId, PassedOver};
@@ -59,7 +63,7 @@ pub use crate::failure::{Failure, Reclaim};
 pub use crate::listener::{ConnectionRequest, Listener};
 pub use crate::memory::{Access, Buffer, Destination, Key, Source, WindowRange};
 pub use crate::message::{Envelope, Message, Received, TagPattern};
-pub use crate::request::{AbortHandle, Request};
+pub use crate::request::*;
 pub use crate::window::Window;
 pub use crate::worker::{GenericWorker, LocalWorker, Worker, WorkerId};
 

@@ -1,4 +1,4 @@
-//! The safe types over raw memory. Apart from two blocks in `request.rs`, all of this crate's
+//! The safe types over raw memory. Apart from two blocks in `request/mod.rs`, all of this crate's
 //! `unsafe` is here.
 
 mod buffer;

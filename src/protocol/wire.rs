@@ -59,6 +59,8 @@ frames! {
     7 Join { secret: u128 }
     8 Accept {}
     9 Reject { incompatible: bool }
+    10 Challenge {}
+    11 Proof {}
 
     16 Credit { class: Class, amount: usize, dry: bool }
     17 Flush {}

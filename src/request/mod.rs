@@ -1,11 +1,15 @@
 //! The handle of one operation.
 
+mod queue;
+
 use std::fmt;
 use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+#[allow(unused_imports)]
+pub use self::queue::*;
 use crate::engine::{Core, Engine, Handle};
 use crate::memory::{Held, Hold, Owner};
 use crate::op::sealed::{Restorer, Taker};

@@ -1,0 +1,1 @@
+//! A stream as asynchronous readers and writers.

@@ -1,0 +1,1 @@
+//! Many requests, yielded as they end.

@@ -1,0 +1,1 @@
+//! Worker addresses and pre-shared keys.
