@@ -76,6 +76,12 @@ pub trait Network: Driver {
     /// Starts to connect. The socket takes a first small frame at once.
     fn dial(&mut self, address: SocketAddr) -> io::Result<Box<dyn Socket>>;
 
+    /// The addresses at which peers may find an [acceptor](Acceptor::address), best first. If it
+    /// listens on every interface, they are the interfaces'. Some may lead elsewhere, or nowhere.
+    fn ways_to(&self, acceptor: SocketAddr) -> io::Result<Vec<SocketAddr>> {
+        Ok(vec![acceptor])
+    }
+
     /// Describes this process, for a peer's [`Socket::follow`].
     fn identity(&self) -> &[u8] {
         &[]

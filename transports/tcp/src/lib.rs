@@ -5,6 +5,7 @@
 
 mod identity;
 mod inbox;
+mod interfaces;
 mod lane;
 mod outbox;
 mod readiness;
@@ -91,6 +92,10 @@ impl Network for Tcp {
     fn listen(&mut self, address: SocketAddr, token: Token) -> io::Result<Box<dyn Acceptor>> {
         let socket = open(address)?;
         socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            // So that `[::]` means every interface, whatever the system's default is.
+            socket.set_only_v6(false)?;
+        }
         socket.bind(&address.into())?;
         socket.listen(i32::MAX)?;
         let address = ip(&socket.local_addr()?);
@@ -104,6 +109,10 @@ impl Network for Tcp {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
             _ => Ok(Box::new(TcpLane::new(socket, address, self.shared.clone())?)),
         }
+    }
+
+    fn ways_to(&self, acceptor: SocketAddr) -> io::Result<Vec<SocketAddr>> {
+        interfaces::leading_to(acceptor)
     }
 
     fn identity(&self) -> &[u8] {
@@ -149,6 +158,9 @@ fn open(address: SocketAddr) -> io::Result<socket2::Socket> {
     socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
 }
 
+/// An IPv4 connection to an IPv6 socket has the same addresses at both ends.
 fn ip(address: &socket2::SockAddr) -> SocketAddr {
-    address.as_socket().expect("a TCP socket has an IP address")
+    let mut address = address.as_socket().expect("a TCP socket has an IP address");
+    address.set_ip(address.ip().to_canonical());
+    address
 }
