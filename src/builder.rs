@@ -1,5 +1,6 @@
 //! A worker's settings.
 
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 use std::{env, fmt, io};
@@ -11,7 +12,9 @@ use ucp_verbs::{Obstacle, Settings, Unstarted, Verbs};
 
 use crate::engine::{Alarm, Engine, Owner};
 use crate::protocol::{Limits, Protocol, Routes};
-use crate::{Context, Error, ErrorKind, LocalWorker, Mode, PassedOver, Result, TcpDriver, Worker};
+use crate::{
+    Address, Context, Error, ErrorKind, LocalWorker, Mode, PassedOver, Result, TcpDriver, Worker,
+};
 
 /// Builds a worker. What is set here takes precedence over the environment.
 ///
@@ -22,6 +25,7 @@ use crate::{Context, Error, ErrorKind, LocalWorker, Mode, PassedOver, Result, Tc
 #[must_use]
 pub struct Builder {
     context: Option<Context>,
+    bind: Option<Address>,
     transports: Option<Vec<String>>,
     tcp_driver: Option<TcpDriver>,
     devices: Option<Vec<String>>,
@@ -40,6 +44,7 @@ impl Default for Builder {
     fn default() -> Self {
         Self {
             context: None,
+            bind: None,
             transports: None,
             tcp_driver: None,
             devices: None,
@@ -73,6 +78,15 @@ impl Builder {
     /// Shares memory and windows with the other workers of `context`.
     pub fn context(mut self, context: &Context) -> Self {
         self.context = Some(context.clone());
+        self
+    }
+
+    /// Where the worker opens a port once it is asked for [its address](crate::GenericWorker::address):
+    /// `"192.0.2.7:0"` for one interface, `"[::]:7000"` or `"0.0.0.0:7000"` for one port, or
+    /// `"127.0.0.1:0"` for this host alone. The default is a free port on every interface. A name
+    /// is looked up when the worker is built.
+    pub fn bind(mut self, address: impl Into<Address>) -> Self {
+        self.bind = Some(address.into());
         self
     }
 
@@ -269,7 +283,13 @@ impl Builder {
                 }
             }
         }
-        Ok(Routes { network, transports, order, unused })
+        Ok(Routes { network, transports, order, unused, bind: self.bind_addresses()? })
+    }
+
+    fn bind_addresses(&self) -> Result<Vec<SocketAddr>> {
+        // The first serves IPv4 too, and the second is for a host that has no IPv6.
+        let everywhere = [(Ipv6Addr::UNSPECIFIED, 0).into(), (Ipv4Addr::UNSPECIFIED, 0).into()];
+        self.bind.as_ref().map_or(Ok(everywhere.into()), Address::resolve)
     }
 
     /// The transport, or why this machine has none.

@@ -98,6 +98,7 @@ impl<M: Parts> Drop for Owner<M> {
                 let _ = progress.join();
             }
         }
+        self.enter(|engine| engine.protocol.close_port());
         self.linger();
         self.enter(|engine| engine.protocol.shut_down());
     }

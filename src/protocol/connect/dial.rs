@@ -1,22 +1,24 @@
-//! The connecting side of a handshake.
+//! The connecting side of a handshake, before and after its race.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use ucp_transport::{Lane, Transport};
 
-use super::{Handshake, PROBE_LOOK, Stage, out_of_place, quote, say, split};
+use super::proof::SharedKey;
+use super::race::Goal;
+use super::{Handshake, PROBE_LOOK, Stage, out_of_place, quote, rejection, say, split};
 use crate::memory::Held;
-use crate::protocol::peer::{Peer, Role, State};
+use crate::protocol::peer::{Peer, State};
 use crate::protocol::request::Op;
-use crate::protocol::wire::{Frame, MAGIC, VERSION};
+use crate::protocol::wire::Frame;
 use crate::protocol::{Id, Protocol, Verb};
-use crate::{Error, ErrorKind, PassedOver};
+use crate::{Error, ErrorKind, WorkerAddress};
 
 impl Protocol {
     /// Returns a new endpoint, which needs its addresses next, and the request that waits for it.
-    pub fn connect(&mut self) -> (Id, Id) {
-        let peer = self.add_peer(Handshake::new(Stage::Resolving, None));
+    pub fn connect(&mut self, key: Option<&[u8]>) -> (Id, Id) {
+        let goal = Goal { key: key.map(SharedKey::new), worker: None };
+        let peer = self.add_peer(Handshake::new(Stage::Resolving(goal), None));
         let request = self.start(Verb::Connect, Some(peer), Held::NOTHING, Op::Waiting);
         self.set_deadline(request, self.now.checked_add(self.limits.connect_timeout));
         (peer, request)
@@ -28,44 +30,21 @@ impl Protocol {
     }
 
     pub fn resolved(&mut self, id: Id, addresses: Result<Vec<SocketAddr>, Error>) {
-        if !self.peers.get(id).is_some_and(|peer| matches!(peer.state, State::Connecting(_))) {
-            return;
-        }
-        match addresses {
-            Ok(all) => {
-                self.dial(id, all, Error::new(ErrorKind::Unreachable, "the name has no address"))
+        if let Some(State::Connecting(handshake)) = self.peers.get(id).map(|peer| &peer.state)
+            && let Stage::Resolving(goal) = handshake.stage
+        {
+            match addresses {
+                Ok(addresses) => self.start_race(id, goal, addresses),
+                Err(error) => self.tear_down(id, error),
             }
-            Err(error) => self.tear_down(id, error),
         }
     }
 
-    /// Tries the next address, or fails with the last one's `error`.
-    pub(super) fn dial(&mut self, id: Id, addresses: Vec<SocketAddr>, mut error: Error) {
-        let hello = Frame::Hello { magic: MAGIC, version: VERSION, worker: self.id };
-        let introduction = self.routes.introduction();
-        let mut addresses = addresses.into_iter();
-        while let Some(address) = addresses.next() {
-            let peer = &mut *self.peers[id];
-            (peer.info.remote, peer.socket) = (Some(address), None);
-            let socket = self.routes.network.dial(address).and_then(|mut socket| {
-                socket.watch(Role::Socket.token(id))?;
-                peer.info.local = Some(socket.local_address());
-                peer.socket = Some(socket);
-                Ok(())
-            });
-            let socket = socket.map_err(|error| Error::system(ErrorKind::Unreachable, &error));
-            match socket.and_then(|()| peer.say(hello, &introduction)) {
-                Err(failure) => error = failure.unless_lost(ErrorKind::Unreachable),
-                Ok(()) => {
-                    // An address that swallows packets must not use up the others' time.
-                    let patience = (addresses.len() > 0).then_some(PER_ADDRESS);
-                    peer.handshake().stage = Stage::Dialled(addresses.collect());
-                    self.set_peer_timer(id, patience);
-                    return self.activate(id);
-                }
-            }
-        }
-        self.tear_down(id, error);
+    /// Gives a new endpoint a worker's addresses, of which only those that lead to it will do.
+    pub fn seek_worker(&mut self, id: Id, address: &WorkerAddress) {
+        let key = Some(SharedKey::new(&address.secret));
+        let goal = Goal { key, worker: Some(address.worker_id()) };
+        self.start_race(id, goal, address.socket_addrs().to_vec());
     }
 
     pub(super) fn follow_up(
@@ -78,11 +57,6 @@ impl Protocol {
         let peer = &mut *self.peers[id];
         let stage = std::mem::replace(&mut peer.handshake().stage, Stage::Welcomed);
         match (frame, stage) {
-            (Frame::Welcome { magic: MAGIC, worker, secret, .. }, Stage::Dialled(_)) => {
-                peer.handshake().secret = secret;
-                self.set_peer_timer(id, None);
-                self.meet(id, worker, payload, false);
-            }
             (Frame::Offer {}, Stage::Welcomed) => self.on_offer(id, payload)?,
             (Frame::Decline {}, stage @ (Stage::Welcomed | Stage::Answered(_))) => {
                 let (name, reason) = split(payload);
@@ -96,15 +70,8 @@ impl Protocol {
                 self.try_lane(id, opening.finish(payload).map(|(lane, _)| lane))?;
             }
             (Frame::Accept {}, Stage::Joined) if via_lane => self.open(id),
-            (Frame::Reject { incompatible: true }, _) => {
-                let reasons: Vec<_> =
-                    peer.info.passed_over.iter().map(PassedOver::to_string).collect();
-                let cause = format!("no transport works for both sides ({})", reasons.join("; "));
-                return Err(Error::new(ErrorKind::Incompatible, cause));
-            }
-            (Frame::Reject { incompatible: false }, _) => {
-                let cause = format!("the listener rejected it, saying {}", quote(payload));
-                return Err(Error::new(ErrorKind::Rejected, cause));
+            (Frame::Reject { incompatible }, _) => {
+                return Err(rejection(incompatible, payload, &peer.info.passed_over));
             }
             _ => return Err(out_of_place()),
         }
@@ -179,6 +146,3 @@ impl Peer {
 fn take_named(names: &mut Vec<&'static str>, name: &[u8]) -> Option<&'static str> {
     names.extract_if(.., |known| known.as_bytes() == name).next()
 }
-
-/// How long an address has to answer while others remain.
-const PER_ADDRESS: Duration = Duration::from_secs(3);

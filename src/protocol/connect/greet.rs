@@ -2,11 +2,20 @@
 
 use ucp_transport::Lane;
 
+use super::proof::{Party, Prover, SharedKey, Transcript};
 use super::{Stage, out_of_place, quote, say};
 use crate::protocol::peer::{Peer, State};
 use crate::protocol::wire::{Frame, MAGIC, VERSION};
 use crate::protocol::{Id, Protocol};
 use crate::{Error, ErrorKind};
+
+/// A `Hello` that is not acted on until the key has been proved.
+pub(super) struct Challenged {
+    key: SharedKey,
+    listening: Party,
+    worker: u128,
+    introduction: Vec<u8>,
+}
 
 impl Peer {
     /// Tells the connecting side that the lane is open.
@@ -31,20 +40,12 @@ impl Protocol {
         let expected = handshake.secret;
         match (frame, std::mem::replace(&mut handshake.stage, Stage::Confirmed)) {
             (Frame::Hello { magic: MAGIC, worker, .. }, Stage::Anonymous) => {
-                if !self.listeners.admit(id, handshake, self.limits.backlog) {
-                    self.reject(id, "too many connections are waiting to be accepted");
-                    return Ok(());
+                match self.listeners.key(handshake) {
+                    Some(key) => self.challenge(id, key, worker, payload),
+                    None => self.welcome(id, worker, payload),
                 }
-                let welcome = Frame::Welcome {
-                    magic: MAGIC,
-                    version: VERSION,
-                    worker: self.id,
-                    secret: expected,
-                };
-                peer.say(welcome, &self.routes.introduction())?;
-                self.meet(id, worker, payload, true);
-                self.offer_next(id)
             }
+            (Frame::Proof {}, Stage::Challenged(hello)) => self.check_proof(id, &hello, payload),
             (Frame::Join { secret }, Stage::Anonymous) => self.adopt_socket(id, secret),
             (Frame::Answer {}, Stage::Offered(Some(opening))) => {
                 let install = |(lane, reply)| peer.install(id, lane).map(|()| reply);
@@ -72,6 +73,49 @@ impl Protocol {
             }
             _ => Err(out_of_place()),
         }
+    }
+
+    fn challenge(
+        &mut self,
+        id: Id,
+        key: SharedKey,
+        worker: u128,
+        introduction: &[u8],
+    ) -> Result<(), Error> {
+        let listening = Party { worker: self.id, nonce: self.unguessable()? };
+        let hello = Challenged { key, listening, worker, introduction: introduction.to_vec() };
+        let handshake = self.peers[id].handshake();
+        handshake.stage = Stage::Challenged(hello);
+        if let Some(oldest) = self.listeners.await_proof(id, handshake, self.limits.backlog) {
+            self.reject(oldest, "too many connections have yet to prove the key");
+        }
+        self.peers[id].say(Frame::Challenge {}, &listening.to_bytes())
+    }
+
+    fn check_proof(&mut self, id: Id, hello: &Challenged, payload: &[u8]) -> Result<(), Error> {
+        let &Challenged { key, listening, worker, .. } = hello;
+        let (nonce, proof) = payload.split_first_chunk().ok_or_else(out_of_place)?;
+        let connecting = Party { worker, nonce: u128::from_le_bytes(*nonce) };
+        let transcript = Transcript { key, connecting, listening };
+        if !transcript.verify(Prover::Connecting, proof) {
+            self.reject(id, "the key is wrong");
+            return Ok(());
+        }
+        self.peers[id].say(Frame::Proof {}, &transcript.prove(Prover::Listening))?;
+        self.welcome(id, worker, &hello.introduction)
+    }
+
+    fn welcome(&mut self, id: Id, worker: u128, introduction: &[u8]) -> Result<(), Error> {
+        let peer = &mut *self.peers[id];
+        if !self.listeners.admit(id, peer.handshake(), self.limits.backlog) {
+            self.reject(id, "too many connections are waiting to be accepted");
+            return Ok(());
+        }
+        let secret = peer.handshake().secret;
+        let welcome = Frame::Welcome { magic: MAGIC, version: VERSION, worker: self.id, secret };
+        peer.say(welcome, &self.routes.introduction())?;
+        self.meet(id, worker, introduction, true);
+        self.offer_next(id)
     }
 
     pub(super) fn offer_next(&mut self, id: Id) -> Result<(), Error> {
@@ -126,7 +170,7 @@ impl Protocol {
         peer.info.transport = peer.handshake().trying;
         peer.handshake().stage = Stage::Proved;
         if let Some(listener) = peer.handshake().listener {
-            self.give_back_connection(listener, id);
+            self.arrive(listener, id);
         }
     }
 

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use ucp_transport::{Acceptor, Socket};
 
+use super::port::Port;
+use super::proof::SharedKey;
 use super::{Handshake, Stage};
 use crate::memory::Held;
 use crate::protocol::peer::{Role, State};
@@ -21,14 +23,19 @@ pub(in crate::protocol) struct Listeners {
     table: Table<Listener>,
     /// The handshakes that a second socket may join.
     secrets: BTreeMap<u128, Id>,
+    pub(super) port: Option<Port>,
 }
 
 #[derive(Default)]
 struct Listener {
     acceptor: Option<Box<dyn Acceptor>>,
+    /// What a connection must prove.
+    key: Option<SharedKey>,
     /// Sockets that have not said what they are.
     anonymous: BTreeSet<Id>,
-    /// Connections from their `Hello` until the user takes them.
+    /// Connections that have yet to prove the key.
+    challenged: BTreeSet<Id>,
+    /// Connections from their `Welcome` until the user takes them.
     greeted: BTreeSet<Id>,
     /// Those of them that the user can take.
     proved: BTreeSet<Id>,
@@ -38,12 +45,33 @@ struct Listener {
 }
 
 impl Listeners {
+    pub(super) fn key(&self, handshake: &Handshake) -> Option<SharedKey> {
+        self.table.get(handshake.listener?)?.key
+    }
+
+    /// Returns another connection that must make way, so that strangers cannot keep the others out.
+    /// There is room for as many as the backlog would take at once.
+    pub(super) fn await_proof(
+        &mut self,
+        id: Id,
+        handshake: &Handshake,
+        backlog: usize,
+    ) -> Option<Id> {
+        let Listener { anonymous, challenged, .. } = self.table.get_mut(handshake.listener?)?;
+        let is_full = challenged.len() >= backlog.max(MAX_ANONYMOUS);
+        let oldest = challenged.first().copied().filter(|_| is_full);
+        anonymous.remove(&id);
+        challenged.insert(id);
+        oldest
+    }
+
     /// Returns whether there is room for another connection.
     pub(super) fn admit(&mut self, id: Id, handshake: &Handshake, backlog: usize) -> bool {
         let Some(listener) = handshake.listener.and_then(|it| self.table.get_mut(it)) else {
             return false;
         };
         listener.anonymous.remove(&id);
+        listener.challenged.remove(&id);
         listener.greeted.insert(id);
         self.secrets.insert(handshake.secret, id);
         listener.greeted.len() <= backlog
@@ -57,7 +85,8 @@ impl Listeners {
         let Some(listener) = handshake.listener else { return };
         self.secrets.remove(&handshake.secret);
         if let Some(listener) = self.table.get_mut(listener) {
-            for set in [&mut listener.anonymous, &mut listener.greeted, &mut listener.proved] {
+            let Listener { anonymous, challenged, greeted, proved, .. } = listener;
+            for set in [anonymous, challenged, greeted, proved] {
                 set.remove(&id);
             }
         }
@@ -65,20 +94,36 @@ impl Listeners {
 }
 
 impl Protocol {
-    pub fn listen(&mut self, address: SocketAddr) -> io::Result<(Id, SocketAddr)> {
-        let id = self.listeners.table.insert(Listener::default());
-        let acceptor = self.routes.network.listen(address, Role::Listener.token(id));
-        let acceptor = acceptor.inspect_err(|_| drop(self.listeners.table.remove(id)))?;
-        let address = acceptor.address();
-        self.listeners.table[id].acceptor = Some(acceptor);
-        self.stirred = true;
-        Ok((id, address))
+    /// Listens on the first of the addresses that can be bound.
+    pub fn listen(
+        &mut self,
+        addresses: &[SocketAddr],
+        key: Option<&[u8]>,
+    ) -> Result<(Id, SocketAddr), Error> {
+        let listener = Listener { key: key.map(SharedKey::new), ..Listener::default() };
+        let id = self.listeners.table.insert(listener);
+        let mut failure = Error::new(ErrorKind::Unreachable, "the name has no address");
+        for &address in addresses {
+            match self.routes.network.listen(address, Role::Listener.token(id)) {
+                Ok(acceptor) => {
+                    let address = acceptor.address();
+                    self.listeners.table[id].acceptor = Some(acceptor);
+                    self.stirred = true;
+                    return Ok((id, address));
+                }
+                Err(error) => failure = Error::system(ErrorKind::Io, &error),
+            }
+        }
+        self.listeners.table.remove(id);
+        Err(failure)
     }
 
     pub fn stop_listening(&mut self, id: Id) {
         let listener = self.listeners.table.remove(id);
         self.stirred = true;
-        for peer in listener.anonymous.into_iter().chain(listener.greeted) {
+        for peer in
+            [listener.anonymous, listener.challenged, listener.greeted].into_iter().flatten()
+        {
             self.reject(peer, "the listener was closed");
         }
         for request in listener.accepts {

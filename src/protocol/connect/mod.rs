@@ -1,18 +1,23 @@
-//! Making endpoints. Each starts on a socket, exchanges versions, and tries the transports in the
-//! connecting side's order. Nothing reaches matching before the listening side has accepted.
+//! Making endpoints. Each starts on a socket, exchanges versions, proves the key if there is one,
+//! and tries the transports in the connecting side's order. Nothing reaches matching before the
+//! listening side has accepted.
 
 mod dial;
 mod greet;
 mod listener;
+mod port;
+mod proof;
+mod race;
 mod routes;
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 pub(super) use listener::Listeners;
 pub(crate) use routes::Routes;
 use ucp_transport::{Header, Incoming, Lane, Opening, Sent, Span, SpanMut};
 
+use self::greet::Challenged;
+use self::race::{Goal, Race, Scouting};
 use super::peer::{Peer, Role, State};
 use super::rails::Rails;
 use super::wire::{Frame, MAGIC, VERSION};
@@ -33,9 +38,11 @@ pub(super) struct Handshake {
 
 enum Stage {
     /// Connecting side: the name is being looked up.
-    Resolving,
-    /// Connecting side: `Hello` has been sent. These addresses are left to try.
-    Dialled(Vec<SocketAddr>),
+    Resolving(Goal),
+    /// Connecting side: no address has said `Welcome` yet.
+    Racing(Race),
+    /// Connecting side: this peer only tries one address for that endpoint.
+    Scouting(Id, Scouting),
     /// Connecting side: waiting for an offer.
     Welcomed,
     Answered(Box<dyn Opening>),
@@ -46,6 +53,8 @@ enum Stage {
     Joined,
     /// Listening side: the socket has not said what it is.
     Anonymous,
+    /// Listening side: waiting for the proof of the key.
+    Challenged(Challenged),
     /// Listening side: waiting for an answer, or with no opening, for a second socket.
     Offered(Option<Box<dyn Opening>>),
     /// Listening side: this reply goes once the new lane can be used.
@@ -109,6 +118,10 @@ impl Protocol {
         self.peers.insert(Peer::new(handshake))
     }
 
+    fn unguessable(&self) -> Result<u128, Error> {
+        (self.random)().map_err(|error| Error::system(ErrorKind::Io, &error))
+    }
+
     /// Handles a connecting endpoint's frames, and returns whether there were any.
     pub(super) fn shake_hands(&mut self, id: Id) -> Result<bool, Error> {
         self.peers[id].chores = false;
@@ -140,6 +153,8 @@ impl Protocol {
             let frame = self.decode_greeting(id, &header)?;
             if incoming {
                 self.greet(id, frame, &payload, via_lane)?;
+            } else if let Stage::Scouting(endpoint, _) = self.peers[id].handshake().stage {
+                self.scout(endpoint, id, frame, &payload)?;
             } else {
                 self.follow_up(id, frame, &payload, via_lane)?;
             }
@@ -207,10 +222,14 @@ impl Protocol {
     pub(super) fn leave_handshake(&mut self, id: Id, handshake: &Handshake) {
         self.on_network -= 1;
         self.listeners.forget(id, handshake);
+        if let Stage::Racing(race) = &handshake.stage {
+            self.recall(&race.scouts);
+        }
     }
 
     pub(super) fn handshake_expired(&mut self, id: Id) {
         let cause = match &mut self.peers[id].handshake().stage {
+            Stage::Racing(_) => return self.widen_race(id),
             Stage::Probing(looks @ ..PROBE_LOOKS) => {
                 *looks += 1;
                 return self.set_peer_timer(id, Some(PROBE_LOOK));
@@ -228,9 +247,9 @@ impl Protocol {
 
     /// Ends an endpoint whose connect request was aborted, or ran out of time.
     pub(super) fn cancel_connect(&mut self, id: Id, error: Error) {
-        let context = match self.peers[id].handshake().stage {
-            Stage::Resolving => "the name had not been resolved",
-            Stage::Dialled(_) => "nothing had answered",
+        let context = match &self.peers[id].handshake().stage {
+            Stage::Resolving(_) => "the name had not been resolved",
+            Stage::Racing(race) => &race.standing(),
             Stage::Joined => "the listener had not accepted",
             _ => "the handshake had not finished",
         };
@@ -239,10 +258,7 @@ impl Protocol {
 
     pub(super) fn handshake_failed(&mut self, id: Id, error: Error) {
         match &mut self.peers[id].handshake().stage {
-            Stage::Dialled(rest) => {
-                let rest = std::mem::take(rest);
-                self.dial(id, rest, error.unless_lost(ErrorKind::Unreachable));
-            }
+            &mut Stage::Scouting(endpoint, _) => self.scout_failed(endpoint, id, error),
             // If it is the first socket that has failed, the next step finds that again.
             stage @ (Stage::Probing(_) | Stage::Confirming(_))
                 if error.kind() != ErrorKind::Protocol =>
@@ -295,6 +311,16 @@ fn split(payload: &[u8]) -> (&[u8], &[u8]) {
 /// A peer's text, made safe to print.
 fn quote(text: &[u8]) -> String {
     format!("{:?}", String::from_utf8_lossy(text))
+}
+
+/// What a `Reject` means to the connecting side.
+fn rejection(incompatible: bool, reason: &[u8], passed_over: &[PassedOver]) -> Error {
+    if incompatible {
+        let reasons: Vec<_> = passed_over.iter().map(PassedOver::to_string).collect();
+        let cause = format!("no transport works for both sides ({})", reasons.join("; "));
+        return Error::new(ErrorKind::Incompatible, cause);
+    }
+    Error::new(ErrorKind::Rejected, format!("the listener rejected it, saying {}", quote(reason)))
 }
 
 fn out_of_place() -> Error {

@@ -1,5 +1,7 @@
 //! A worker's transports.
 
+use std::net::SocketAddr;
+
 use ucp_transport::{Driver, Network, Transport};
 
 use crate::PassedOver;
@@ -11,6 +13,8 @@ pub(crate) struct Routes {
     pub order: Vec<&'static str>,
     /// Those that this worker has and does not use.
     pub unused: Vec<PassedOver>,
+    /// The worker's own port is the first of these that can be bound.
+    pub bind: Vec<SocketAddr>,
 }
 
 impl Routes {

@@ -1,11 +1,15 @@
 //! Where to listen or connect.
 
+mod worker;
+
 use std::net::{IpAddr, SocketAddr, SocketAddrV4, SocketAddrV6, ToSocketAddrs};
 use std::{fmt, io};
 
+pub use self::worker::WorkerAddress;
 use crate::{Error, ErrorKind};
 
-/// A socket address, or a `host:port` that is looked up when it is used.
+/// A socket address, a `host:port` that is looked up when it is used, or a [`WorkerAddress`]. Each
+/// can be given as text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address(Form);
 
@@ -13,13 +17,24 @@ pub struct Address(Form);
 enum Form {
     Literal(SocketAddr),
     Name(String),
+    Worker(WorkerAddress),
+    /// Why a worker address's text could not be read. It must not go to a name server.
+    Damaged(ErrorKind, String),
 }
 
 impl Address {
     pub(crate) fn literal(&self) -> Option<SocketAddr> {
         match self.0 {
             Form::Literal(address) => Some(address),
-            Form::Name(_) => None,
+            _ => None,
+        }
+    }
+
+    pub(crate) fn worker(&self) -> Result<Option<&WorkerAddress>, Error> {
+        match &self.0 {
+            Form::Worker(address) => Ok(Some(address)),
+            Form::Damaged(kind, cause) => Err(Error::new(*kind, cause.clone())),
+            _ => Ok(None),
         }
     }
 
@@ -28,6 +43,10 @@ impl Address {
         let name = match &self.0 {
             Form::Literal(address) => return Ok(vec![*address]),
             Form::Name(name) => name,
+            Form::Worker(_) | Form::Damaged(..) => {
+                let cause = "a worker address can only be connected to";
+                return Err(Error::new(ErrorKind::InvalidInput, cause));
+            }
         };
         name.to_socket_addrs().map(Vec::from_iter).map_err(|error| {
             let kind = match error.kind() {
@@ -39,11 +58,14 @@ impl Address {
     }
 }
 
+/// Leaves out a worker address's secret.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Form::Literal(address) => address.fmt(f),
             Form::Name(name) => name.fmt(f),
+            Form::Worker(address) => write!(f, "worker {}", address.worker_id()),
+            Form::Damaged(..) => f.write_str("an unreadable worker address"),
         }
     }
 }
@@ -51,6 +73,10 @@ impl fmt::Display for Address {
 impl From<&str> for Address {
     fn from(text: &str) -> Self {
         let text = text.trim();
+        if text.starts_with(WorkerAddress::SCHEME) {
+            let damaged = |error: Error| Form::Damaged(error.kind(), error.cause().to_owned());
+            return Self(text.parse().map_or_else(damaged, Form::Worker));
+        }
         Self(text.parse().map_or_else(|_| Form::Name(text.to_owned()), Form::Literal))
     }
 }
@@ -73,6 +99,24 @@ impl From<(&str, u16)> for Address {
             Ok(ip) => (ip, port).into(),
             Err(_) => format!("{}:{port}", host.trim()).into(),
         }
+    }
+}
+
+impl From<WorkerAddress> for Address {
+    fn from(address: WorkerAddress) -> Self {
+        Self(Form::Worker(address))
+    }
+}
+
+impl From<&WorkerAddress> for Address {
+    fn from(address: &WorkerAddress) -> Self {
+        address.clone().into()
+    }
+}
+
+impl From<&Address> for Address {
+    fn from(address: &Address) -> Self {
+        address.clone()
     }
 }
 
