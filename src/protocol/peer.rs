@@ -188,8 +188,10 @@ impl Protocol {
         match &peer.state {
             State::Closed(_) => {
                 self.discard_stream(id);
+                self.stop_keeping(id);
                 self.peers.remove(id);
             }
+            State::Open if self.is_kept(id) => {}
             State::Connecting(handshake) if self.is_queued(id, handshake) => {}
             State::Connecting(handshake) if handshake.is_incoming() => {
                 self.reject(id, "the connection request was dropped");
