@@ -5,11 +5,13 @@
 #[allow(dead_code, reason = "the scenarios use the rest")]
 mod harness;
 
+mod addresses;
 mod arguments;
 mod clients;
 mod floods;
 mod frames;
 mod memory;
+mod proofs;
 mod random;
 mod servers;
 mod settings;
@@ -21,6 +23,8 @@ fn main() -> std::process::ExitCode {
     harness::main(&[
         clients::tests,
         servers::tests,
+        proofs::tests,
+        addresses::tests,
         verbs::tests,
         frames::tests,
         random::tests,

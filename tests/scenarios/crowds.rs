@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use ucp::{Endpoint, GenericWorker, Listener, Mode, Shared};
+use ucp::{Endpoint, GenericWorker, Listener, Mode, Shared, WorkerAddress};
 
 use crate::harness::case::{ANY_PORT, Build, Case};
 use crate::harness::child::{self, Child};
@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         each_worker!(clients_write_before_the_server_accepts).each_memory(),
         each_worker!(two_workers_open_hundreds_of_endpoints_to_each_other_at_once),
+        each_worker!(two_workers_do_so_by_their_addresses).only(|it| !it.is_verbs()),
     ]
 }
 
@@ -51,6 +52,41 @@ fn two_workers_open_hundreds_of_endpoints_to_each_other_at_once<M: Build>(case: 
         let servers = greet_all(&listener, count);
         clients.iter().for_each(await_greeting);
         drop(servers);
+    }
+    let child = Child::spawn(case, |case| {
+        mingle::<M>(case, |own| {
+            child::tell(own);
+            child::hear()
+        });
+    });
+    mingle::<M>(case, |own| {
+        child.tell(own);
+        child.hear()
+    });
+    child.finish();
+}
+
+/// C7, C9.
+fn two_workers_do_so_by_their_addresses<M: Build>(case: &Case) {
+    fn mingle<M: Build>(case: &Case, swap: impl FnOnce(WorkerAddress) -> WorkerAddress) {
+        const COUNT: u64 = 500;
+        let worker = M::build(case.builder().bind(ANY_PORT)).unwrap();
+        let address = swap(worker.address().unwrap());
+        let open = |name: u64| {
+            let endpoint = worker.connect(&address).endpoint().unwrap();
+            endpoint.tag_send(COUNT, name.to_le_bytes().to_vec()).detach();
+            endpoint.stream_send(pattern::bytes(100, name)).detach();
+            (name, endpoint)
+        };
+        let clients: Vec<_> = (0..COUNT).map(open).collect();
+        for _ in 0..COUNT {
+            let message = worker.tag_recv(COUNT).wait().unwrap();
+            let name = u64::from_le_bytes(message[..].try_into().unwrap());
+            let endpoint = worker.endpoint(message.sender()).unwrap();
+            pattern::check(&endpoint.stream_recv_exact(vec![0; 100]).wait().unwrap().0, name, 0);
+            endpoint.tag_send(name, "welcome").wait().unwrap();
+        }
+        clients.iter().for_each(await_greeting);
     }
     let child = Child::spawn(case, |case| {
         mingle::<M>(case, |own| {

@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 
+mod addresses;
 mod closing;
 mod container;
 mod crowds;
@@ -25,6 +26,7 @@ fn main() -> std::process::ExitCode {
         drop_order::tests,
         closing::tests,
         crowds::tests,
+        addresses::tests,
         death::tests,
         revoke::tests,
         guest::tests,
