@@ -139,7 +139,7 @@ impl Builder {
     }
 
     /// The bytes that the worker may keep for messages and stream data that have not been received.
-    /// The default is 256 MiB. Each open endpoint adds 256 KiB.
+    /// The default is 256 MiB. Each open endpoint adds 384 KiB.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.limits.memory_budget = bytes;
         self

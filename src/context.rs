@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ucp_transport::{Pool, Process, Registrar};
 
-use crate::memory::Regions;
+use crate::memory::Keys;
 use crate::{Buffer, Error, ErrorKind, Result};
 
 /// Owns memory and windows. Every worker has one, and workers that are
@@ -15,7 +15,7 @@ pub struct Context(Arc<Shared>);
 
 struct Shared {
     pool: Pool,
-    regions: Regions,
+    keys: Keys,
     registrar: Registrar,
     process: Process,
 }
@@ -25,7 +25,7 @@ impl Context {
     pub fn new() -> Self {
         Self(Arc::new(Shared {
             pool: Pool::default(),
-            regions: Regions::default(),
+            keys: Keys::default(),
             registrar: Registrar::default(),
             process: Process::current(),
         }))
@@ -47,6 +47,12 @@ impl Context {
         if self.0.process.is_current() { Ok(()) } else { Err(Error::forked()) }
     }
 
+    /// For a new key.
+    pub(crate) fn new_name(&self) -> Result<u128> {
+        self.check_process()?;
+        crate::random().map_err(|error| Error::system(ErrorKind::Io, &error))
+    }
+
     pub(crate) fn pool(&self) -> &Pool {
         &self.0.pool
     }
@@ -55,8 +61,8 @@ impl Context {
         &self.0.registrar
     }
 
-    pub(crate) fn regions(&self) -> &Regions {
-        &self.0.regions
+    pub(crate) fn keys(&self) -> &Keys {
+        &self.0.keys
     }
 }
 

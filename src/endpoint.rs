@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
+use crate::claim::Scope;
 use crate::engine::{Engine, Handle};
 use crate::memory::Held;
 use crate::op::{self, Operation};
@@ -54,6 +55,17 @@ impl<M: Mode> Endpoint<M> {
             #[inline(always)]
             |engine, data| engine.protocol.tag_send(self.peer, tag, data),
         )
+    }
+
+    /// As [`tag_send`](Self::tag_send), but it ends only once a receive has matched the message. A flush
+    /// or a close waits for that.
+    ///
+    /// # Cancel safety
+    /// As [`tag_send`](Self::tag_send).
+    pub fn tag_send_sync<S: Source>(&self, tag: u64, source: S) -> Request<op::Transfer<S>, M> {
+        self.post(Verb::TagSend, source, |engine, data| {
+            Posted::Slot(engine.protocol.tag_send_sync(self.peer, tag, data))
+        })
     }
 
     /// Sends a copy of `bytes` at once and returns true, or sends nothing and returns false. More
@@ -165,7 +177,7 @@ impl<M: Mode> Endpoint<M> {
 }
 
 /// Remote memory access. Puts and gets have no order, among themselves or with messages, unless a
-/// flush comes between.
+/// flush or a fence comes between.
 impl<M: Mode> Endpoint<M> {
     /// Writes `source` to the peer's window at `offset`. It ends when `source` is free. A
     /// [`flush`](Self::flush) tells that the bytes have landed, or that the key was stale.
@@ -225,7 +237,7 @@ impl<M: Mode> Endpoint<M> {
 
 /// Completion and closing.
 impl<M: Mode> Endpoint<M> {
-    /// Ends when every earlier send, put and get has reached the peer's worker or memory. It fails
+    /// Ends when every earlier send, put, get and atomic has reached the peer's worker or memory. It fails
     /// with the error of one that did not, unless that was aborted or had been reported already.
     ///
     /// Large messages are brought into the peer's budget for it. One that does not fit makes the
@@ -238,6 +250,12 @@ impl<M: Mode> Endpoint<M> {
             engine.keep_up();
             engine.protocol.flush(self.peer)
         })
+    }
+
+    /// Holds back every later send, put, get and atomic until the earlier puts, gets and atomics have had
+    /// their whole effect, or have failed. It does not wait for messages, and reports nothing.
+    pub fn fence(&self) {
+        self.with_protocol(Protocol::fence);
     }
 
     /// Back-pressure: ends when the endpoint is connected and its sends, puts and gets that have not
@@ -330,8 +348,13 @@ impl<M: Mode> Endpoint<M> {
         self.worker.enter(|engine| work(&mut engine.protocol, self.peer))
     }
 
+    #[inline]
+    pub(crate) fn scope(&self) -> Scope<'_, M> {
+        (&self.worker, Some(self.peer))
+    }
+
     #[inline(always)]
-    fn post<O: Operation>(
+    pub(crate) fn post<O: Operation>(
         &self,
         verb: Verb,
         buffer: O::Buffer,

@@ -37,7 +37,8 @@ pub enum ErrorKind {
     AbortedByPeer,
     /// The message is longer than the buffer. [`Outcome::Consumed`] gives its length.
     Truncated,
-    /// The message is longer than a library-sized receive or a `try_` send allows.
+    /// The message is longer than a library-sized receive or a `try_` send allows, or has too long a
+    /// header or too many parts.
     TooLarge,
     /// The stream ended before the buffer was full.
     UnexpectedEof,
@@ -49,17 +50,20 @@ pub enum ErrorKind {
     PathLost,
     /// No connection could be made.
     Unreachable,
-    /// The peer's listener turned the connection down.
+    /// The peer's listener turned the connection down, or the peer rejected an active message.
     Rejected,
     /// The peer or the key is of another version, or no transport works for both sides.
     Incompatible,
     /// The peer sent something that the protocol does not allow.
     Protocol,
-    /// The key is malformed, or names no window: it was revoked, or is not this peer's.
+    /// The key is malformed, or names no window: it was revoked, has expired, or is not this
+    /// peer's.
     InvalidKey,
     /// The request's own buffer is a range of a window that has been revoked.
     Revoked,
-    /// The range does not lie within the window.
+    /// A lease that allows writing would overlap another.
+    Leased,
+    /// The range does not lie within the window, or a batch's piece within its buffer.
     OutOfBounds,
     /// The window does not allow this access.
     AccessDenied,
@@ -79,7 +83,7 @@ pub enum ErrorKind {
 pub enum Outcome {
     /// It had no effect on the peer, and will have none. A receive consumed nothing.
     Withdrawn,
-    /// A message may or may not arrive, whole. Any of a put's bytes may land.
+    /// A message may or may not arrive, whole. Any of a put's bytes may land, and an atomic may be applied.
     Unknown,
     /// This many bytes of a stream were sent, or are at the front of the buffer.
     Partial(usize),
@@ -231,6 +235,7 @@ impl From<Error> for io::Error {
             ErrorKind::Incompatible => Io::Unsupported,
             ErrorKind::InvalidKey | ErrorKind::Revoked => Io::NotFound,
             ErrorKind::OutOfBounds | ErrorKind::InvalidInput => Io::InvalidInput,
+            ErrorKind::Leased => Io::ResourceBusy,
             ErrorKind::AccessDenied => Io::PermissionDenied,
             ErrorKind::OutOfResources => Io::OutOfMemory,
             ErrorKind::Unreachable | ErrorKind::Forked | ErrorKind::Io => {

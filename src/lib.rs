@@ -1,5 +1,5 @@
-//! UCX's UCP semantics without UCX: tagged messages, streams and RMA over shared memory, TCP and
-//! RDMA.
+//! UCX's UCP semantics without UCX: tagged and active messages, streams, RMA and atomics over shared
+//! memory, TCP and RDMA.
 //!
 //! Every request holds a count on its memory, so anything can be aborted, timed out or dropped.
 //!
@@ -25,15 +25,21 @@
 //! future for any executor and can also be waited for. `SPEC.md` states the guarantees.
 #![deny(unsafe_code)]
 
+mod active;
 mod address;
+mod atomic;
+mod batch;
 mod builder;
+mod claim;
 mod connect;
 mod context;
+mod counters;
 mod endpoint;
 mod engine;
 mod error;
 mod failure;
 pub mod io;
+mod lease;
 mod listener;
 mod memory;
 mod message;
@@ -53,13 +59,19 @@ pub mod verbs {
 pub use ucp_tcp::TcpDriver;
 pub use ucp_transport::{self as transport, Counter, Memory, MemoryKind};
 
+pub use crate::active::{ActiveMessage, ActiveQueue};
 pub use crate::address::*;
+pub use crate::atomic::{Atomic, Word};
+pub use crate::batch::{Batch, Piece};
 pub use crate::builder::Builder;
+pub use crate::claim::Claim;
 pub use crate::context::Context;
+pub use crate::counters::{Counters, Usage};
 pub use crate::endpoint::{Endpoint, EndpointId, PassedOver};
 pub use crate::engine::{Local, Mode, Shared};
 pub use crate::error::{Error, ErrorKind, Outcome, Result};
 pub use crate::failure::{Failure, Reclaim};
+pub use crate::lease::Lease;
 pub use crate::listener::{ConnectionRequest, Listener};
 pub use crate::memory::{Access, Buffer, Destination, Key, Source, WindowRange};
 pub use crate::message::{Envelope, Message, Received, TagPattern};

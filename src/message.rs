@@ -34,11 +34,11 @@ impl From<u64> for TagPattern {
     }
 }
 
-/// What is known of a tagged message apart from its bytes.
+/// What is known of a message apart from its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Envelope {
-    /// The sender's tag.
+    /// The sender's tag, or an active message's id.
     pub tag: u64,
     /// The message's length.
     pub len: usize,
@@ -121,7 +121,7 @@ impl fmt::Debug for Message {
     }
 }
 
-/// A tagged message in the buffer that its receive was given.
+/// A message in the buffer that its receive was given.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Received<D> {
@@ -129,7 +129,7 @@ pub struct Received<D> {
     pub buffer: D,
     /// The message's length.
     pub len: usize,
-    /// The sender's tag.
+    /// The sender's tag, or an active message's id.
     pub tag: u64,
     /// The endpoint on which it came.
     pub sender: EndpointId,

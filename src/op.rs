@@ -8,8 +8,8 @@ use crate::engine::Handle;
 use crate::memory::Owner;
 use crate::protocol::{Ending, Landing, Posted, Reading, Value};
 use crate::{
-    Buffer, ConnectionRequest, Destination, Endpoint, Envelope, Error, Failure, Message, Mode,
-    Received, Reclaim, Source,
+    ActiveMessage, Buffer, ConnectionRequest, Destination, Endpoint, Envelope, Error, Failure,
+    Message, Mode, Received, Reclaim, Source, Word,
 };
 
 /// A kind of request.
@@ -79,7 +79,7 @@ pub(crate) mod sealed {
     }
 }
 
-/// A send, a put, a get or a registration: `Result<B, Failure<B>>`.
+/// A send, a put, a get, a batch or a registration: `Result<B, Failure<B>>`.
 #[derive(Debug)]
 pub struct Transfer<B>(PhantomData<fn() -> B>);
 
@@ -111,7 +111,7 @@ impl<B: Source> Conclude for Transfer<B> {
     }
 }
 
-/// A tagged receive into a buffer: `Result<Received<D>, Failure<D>>`.
+/// The receive of a message into a buffer: `Result<Received<D>, Failure<D>>`.
 #[derive(Debug)]
 pub struct ReceiveInto<D>(PhantomData<fn() -> D>);
 
@@ -200,6 +200,78 @@ impl<D: Destination> Conclude for Read<D> {
     }
 }
 
+/// The receive of an active message's parts: `Result<Vec<Buffer>, Error>`.
+#[derive(Debug)]
+pub enum Parts {}
+
+impl Operation for Parts {}
+
+impl Yields for Parts {
+    type Buffer = Vec<Buffer>;
+    type Brief = Landing;
+    type Output<M: Mode> = Result<Vec<Buffer>, Error>;
+}
+
+impl Conclude for Parts {
+    #[inline]
+    fn take(Taker(protocol, id): Taker<'_>) -> Option<Landing> {
+        protocol.take_landed(id)
+    }
+
+    fn succeed<M: Mode>(parts: Vec<Buffer>, _: Landing) -> Self::Output<M> {
+        Ok(parts)
+    }
+
+    fn conclude<M: Mode>(
+        parts: Option<Vec<Buffer>>,
+        ending: Ending,
+        worker: Option<&Handle<M>>,
+    ) -> Self::Output<M> {
+        Ok(ReceiveInto::conclude::<M>(parts, ending, worker)?.buffer)
+    }
+}
+
+macro_rules! atomics {
+    ($(impl$(<$word:ident>)? for $name:ty => $output:ty = $yield:expr;)*) => {$(
+        impl$(<$word: Word>)? Operation for $name {}
+
+        impl$(<$word>)? Yields for $name {
+            type Buffer = ();
+            type Brief = u64;
+            type Output<M: Mode> = Result<$output, Error>;
+        }
+
+        impl$(<$word: Word>)? Conclude for $name {
+            #[inline(always)]
+            fn take(Taker(protocol, id): Taker<'_>) -> Option<u64> {
+                protocol.take_fetched(id)
+            }
+
+            #[inline(always)]
+            fn succeed<M: Mode>((): (), old: u64) -> Self::Output<M> {
+                Ok($yield(old))
+            }
+
+            fn conclude<M: Mode>(_: Option<()>, ending: Ending, _: Option<&Handle<M>>) -> Self::Output<M> {
+                Err(error(ending.error))
+            }
+        }
+    )*};
+}
+
+/// An atomic that fetches: `Result<T, Error>`.
+#[derive(Debug)]
+pub struct Fetch<T>(PhantomData<fn() -> T>);
+
+/// An atomic that does not: `Result<(), Error>`.
+#[derive(Debug)]
+pub enum Apply {}
+
+atomics! {
+    impl<T> for Fetch<T> => T = T::from_low_bits;
+    impl for Apply => () = |_| ();
+}
+
 macro_rules! without_buffer {
     ($($(#[$doc:meta])* $name:ident -> $output:ty = |$ending:ident, $worker:pat_param| $body:expr;)*) => {$(
         $(#[$doc])*
@@ -233,14 +305,32 @@ without_buffer! {
         _ => Err(error(ending.error)),
     };
 
-    /// A revoke: `Result<Buffer, Failure<Buffer>>`.
+    /// A probe: `Result<Envelope, Error>`.
+    Probe -> Result<Envelope, Error> = |ending, _| match ending.value {
+        Value::Landed(envelope) => Ok(envelope),
+        _ => Err(error(ending.error)),
+    };
+
+    /// A claim: `Result<Claim, Error>`.
+    Claim -> Result<crate::Claim<M>, Error> = |ending, worker| match (ending.value, worker) {
+        (Value::Claim(claimed), Some(worker)) => Ok(crate::Claim::new(worker.clone(), &claimed)),
+        _ => Err(error(ending.error)),
+    };
+
+    /// A wait for an active message: `Result<ActiveMessage, Error>`.
+    Active -> Result<ActiveMessage<M>, Error> = |ending, worker| match (ending.value, worker) {
+        (Value::Claim(claimed), Some(worker)) => Ok(ActiveMessage::new(worker.clone(), claimed)),
+        _ => Err(error(ending.error)),
+    };
+
+    /// A window's revoke: `Result<Buffer, Failure<Buffer>>`.
     Revoke -> Result<Buffer, Failure<Buffer>> = |ending, _| match (ending.owner, ending.value) {
         (Owner::Buffer(buffer), _) => Ok(buffer),
         (_, Value::Later(later)) => Err(Failure::new(error(ending.error), Err(Reclaim::new(later)))),
         _ => or_failure(None, ending.error),
     };
 
-    /// A flush, a close, a shutdown or a wait for readiness: `Result<(), Error>`.
+    /// A flush, a close, a shutdown, a lease's revoke or a wait for readiness: `Result<(), Error>`.
     Done -> Result<(), Error> = |ending, _| ending.error.map_or(Ok(()), Err);
 
     /// A wait for an endpoint's end: the `Error` that says why.

@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicU64;
 use crate::engine::Handle;
 use crate::memory::View;
 use crate::{
-    Access, Buffer, Error, ErrorKind, Failure, Key, Mode, Request, Result, Shared, WindowRange, op,
+    Access, Atomic, Buffer, Error, Failure, Key, Mode, Request, Result, Shared, WindowRange, Word,
+    op,
 };
 
 /// A [`Buffer`] that is exposed to peers. Since they may change it at any time, it is reached by
@@ -47,6 +48,11 @@ impl<M: Mode> Window<M> {
         self.access("writing a window", |view| view.write(offset, from))
     }
 
+    /// Applies `atomic` to the word at `offset`, and returns what the word was.
+    pub fn atomic<T: Word>(&self, offset: usize, atomic: Atomic<T>) -> Result<T> {
+        self.access("atomic", |view| view.update(offset, &atomic.update())).map(T::from_low_bits)
+    }
+
     /// The word at `offset`, whose address must be a multiple of 8.
     pub fn atomic_u64(&self, offset: usize) -> Result<&AtomicU64> {
         self.access("using a window's word", |view| view.atomic(offset))
@@ -68,7 +74,7 @@ impl<M: Mode> Window<M> {
         self.view().as_ptr()
     }
 
-    /// Takes remote access back, ends the requests that use the window's ranges, and yields the
+    /// Takes remote access back, that of leases too, ends the requests that use the window's ranges, and yields the
     /// buffer. From then on no remote byte lands, no get that succeeds holds a byte written later,
     /// and the key gives an error.
     ///
@@ -89,14 +95,17 @@ impl<M: Mode> Window<M> {
         buffer: Buffer,
         access: Access,
     ) -> Result<Self, Failure<Buffer>> {
-        let name = || crate::random().map_err(|error| Error::system(ErrorKind::Io, &error));
-        match worker.context.check_process().and_then(|()| name()) {
+        match worker.context.new_name() {
             Ok(name) => {
-                let view = View::expose(worker.context.regions(), name, buffer, access);
+                let view = View::expose(worker.context.keys(), name, buffer, access);
                 Ok(Self { view: Some(view), worker: worker.clone() })
             }
             Err(error) => Err(Failure::new(error.during("expose"), Ok(buffer))),
         }
+    }
+
+    pub(crate) fn worker(&self) -> &Handle<M> {
+        &self.worker
     }
 
     fn start_revoke(&mut self) -> Request<op::Revoke, M> {
@@ -108,7 +117,7 @@ impl<M: Mode> Window<M> {
         Request::start(&self.worker, |engine| {
             let view = std::mem::ManuallyDrop::into_inner(view).expect("a window is revoked once");
             engine.now();
-            let id = engine.protocol.revoke(view.revoke(self.worker.context.regions()));
+            let id = engine.protocol.revoke(view.revoke(self.worker.context.keys()));
             engine.watch_deadlines();
             id
         })

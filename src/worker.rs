@@ -3,11 +3,12 @@
 use std::fmt;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
-use crate::engine::{Engine, Handle, Owner};
+use crate::claim::Scope;
+use crate::engine::{Handle, Owner};
 use crate::protocol::{Posted, Verb};
 use crate::{
-    Access, Buffer, Builder, Context, Counter, Destination, Endpoint, EndpointId, Failure, Local,
-    Mode, PassedOver, Request, Result, Shared, TagPattern, Window, op,
+    Access, Buffer, Builder, Context, Destination, Endpoint, EndpointId, Failure, Local, Mode,
+    PassedOver, Request, Result, Shared, TagPattern, Window, op,
 };
 
 /// A worker for any threads and any executor.
@@ -80,6 +81,18 @@ impl<M: Mode> GenericWorker<M> {
         )
     }
 
+    /// [Flushes](Endpoint::flush) every endpoint, and fails as the first of those flushes does. An endpoint
+    /// that has ended with something unconfirmed fails one such flush, if it still has a handle.
+    ///
+    /// # Cancel safety
+    /// As [`Endpoint::flush`].
+    pub fn flush(&self) -> Request<op::Done, M> {
+        Request::start(&self.handle, |engine| {
+            engine.keep_up();
+            engine.protocol.flush_all()
+        })
+    }
+
     /// A handle to one of this worker's endpoints, such as a message's sender. None once the
     /// endpoint has closed and lost its last handle.
     pub fn endpoint(&self, id: EndpointId) -> Option<Endpoint<M>> {
@@ -126,14 +139,6 @@ impl<M: Mode> GenericWorker<M> {
         self.handle.enter(|engine| engine.protocol.routes.unused.clone()).unwrap_or_default()
     }
 
-    /// What the transports have counted for this worker. Only verbs counts anything.
-    pub fn counters(&self) -> Vec<Counter> {
-        let counters = |engine: &mut Engine| {
-            engine.protocol.routes.drivers().flat_map(|it| it.counters()).collect()
-        };
-        self.handle.enter(counters).unwrap_or_default()
-    }
-
     /// The context, with which more workers can be built.
     pub fn context(&self) -> &Context {
         &self.handle.context
@@ -170,6 +175,11 @@ impl<M: Mode> GenericWorker<M> {
     /// From the first call on, tasks that await requests rely on such a loop, and sleep.
     pub fn arm(&self) -> bool {
         self.handle.arm().unwrap_or(false)
+    }
+
+    #[inline]
+    pub(crate) fn scope(&self) -> Scope<'_, M> {
+        (&self.handle, None)
     }
 
     pub(crate) fn from_owner(owner: Owner<M>) -> Self {

@@ -1,23 +1,7 @@
 //! Handing a request's bytes to a device.
 #![allow(unsafe_code)]
 
-use ucp_transport::{Piece, Rail, Span, SpanMut};
-
-use crate::Buffer;
-
-/// A buffer's bytes by way of no reference, since a device may be writing some of them.
-pub(crate) fn bytes_of(buffer: &Buffer) -> Span<'_> {
-    let (start, len) = buffer.raw_parts();
-    // SAFETY: the range is the buffer's, which is borrowed.
-    unsafe { Span::from_raw(start.as_ptr(), len) }
-}
-
-/// The same, to write.
-pub(crate) fn room_of(buffer: &mut Buffer) -> SpanMut<'_> {
-    let (start, len) = buffer.raw_parts();
-    // SAFETY: the range is the buffer's, which is borrowed exclusively.
-    unsafe { SpanMut::from_raw(start.as_ptr(), len) }
-}
+use ucp_transport::{Piece, Rail};
 
 /// Posts a piece of a haul, and returns whether there was room. Only a haul may call it.
 ///

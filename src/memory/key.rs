@@ -9,9 +9,9 @@ use crate::{Error, ErrorKind, Result};
 pub enum Access {
     /// Get.
     Read = 1,
-    /// Put.
+    /// Put, and atomics that do not fetch.
     Write = 2,
-    /// Get and put.
+    /// Get and put. An atomic that fetches needs both.
     ReadWrite = 3,
 }
 
@@ -27,10 +27,10 @@ impl Access {
     }
 }
 
-/// The right to reach a window, as a plain value.
+/// The right to reach a window or a lease, as a plain value.
 ///
 /// It works on any endpoint to a worker of the window's context, also one that connects later,
-/// until the window is revoked. Its random name cannot be guessed, so keep it as a secret.
+/// until it is revoked. Its random name cannot be guessed, so keep it as a secret.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
     pub(crate) name: u128,
@@ -44,13 +44,14 @@ pub(crate) enum Refusal {
     Key,
     Bounds,
     Rights,
+    Alignment,
 }
 
 impl Key {
     /// The length of a key's bytes.
     pub const ENCODED_LEN: usize = 30;
 
-    /// The window's length.
+    /// The number of bytes that it reaches.
     pub fn len(&self) -> usize {
         self.len
     }
@@ -121,7 +122,7 @@ impl From<Refusal> for Error {
         match refusal {
             Refusal::Key => Self::new(
                 ErrorKind::InvalidKey,
-                "the key was revoked, or is not this peer's; ask the peer for a new one",
+                "the key was revoked, has expired or is not this peer's; ask the peer for a new one",
             ),
             Refusal::Bounds => {
                 Self::new(ErrorKind::OutOfBounds, "the range does not lie within the window")
@@ -129,6 +130,10 @@ impl From<Refusal> for Error {
             Refusal::Rights => {
                 Self::new(ErrorKind::AccessDenied, "the window does not allow this access")
             }
+            Refusal::Alignment => Self::new(
+                ErrorKind::InvalidInput,
+                "the word is not in one piece at an address that is a multiple of its size",
+            ),
         }
     }
 }

@@ -2,13 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use ucp_transport::{Registrations, Span, SpanMut};
+use ucp_transport::{Span, SpanMut, Update};
 
-use super::{Refusal, Region, Regions};
+use super::{Held, Keys, Refusal, Region};
 use crate::engine::Mailbox;
 use crate::{Access, Buffer, Error, ErrorKind, Key, Result};
 
@@ -20,19 +19,21 @@ pub(crate) struct View(Arc<Share>);
 struct Share(Arc<Region>);
 
 impl View {
-    pub fn expose(regions: &Regions, name: u128, buffer: Buffer, access: Access) -> Self {
-        Self(Arc::new(Share(regions.insert(name, buffer, access))))
+    pub fn expose(keys: &Keys, name: u128, buffer: Buffer, access: Access) -> Self {
+        let region = Region::new(name, buffer, access);
+        keys.insert(&region);
+        Self(Arc::new(Share(region)))
     }
 
-    /// `regions` must be the table in which the window was exposed.
-    pub fn revoke(self, regions: &Regions) -> Arc<Region> {
-        regions.revoke(&self.0.0);
+    /// `keys` must be the table in which the window was exposed.
+    pub fn revoke(self, keys: &Keys) -> Arc<Region> {
+        keys.revoke(&self.0.0);
         self.0.0.clone()
     }
 
     /// The first step of a revoke. It can take long, so it is done before the worker is locked.
     pub fn deregister(&self) {
-        self.0.0.deregister();
+        self.0.0.exposure.close();
     }
 
     pub fn key(&self) -> Key {
@@ -40,7 +41,7 @@ impl View {
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
-        self.0.0.ptr().as_ptr()
+        self.0.0.bounds.ptr.as_ptr()
     }
 
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
@@ -61,17 +62,25 @@ impl View {
     pub fn atomic(&self, offset: usize) -> Result<&AtomicU64> {
         let ptr = self.locate(offset, size_of::<u64>())?.cast::<u64>();
         if !ptr.cast::<AtomicU64>().is_aligned() {
-            return Err(Error::new(ErrorKind::InvalidInput, "the address is not a multiple of 8"));
+            return Err(Refusal::Alignment.into());
         }
         // SAFETY: the word is aligned and lies in the window. Others reach it only through spans.
         Ok(unsafe { AtomicU64::from_ptr(ptr) })
+    }
+
+    pub fn update(&self, offset: usize, update: &Update) -> Result<u64> {
+        let word = self.locate(offset, update.size())?;
+        // SAFETY: as in `write`.
+        let old = unsafe { SpanMut::from_raw(word, update.size()) }.update(update);
+        Ok(old.ok_or(Refusal::Alignment)?)
     }
 
     pub fn as_slice(&mut self) -> Option<&[u8]> {
         let region = &Arc::get_mut(&mut self.0)?.0;
         // SAFETY: nothing can write the bytes: peers have no right to, no range exists, and the
         // slice borrows the one view exclusively.
-        let slice = || unsafe { std::slice::from_raw_parts(region.ptr().as_ptr(), region.key.len) };
+        let slice =
+            || unsafe { std::slice::from_raw_parts(region.bounds.ptr.as_ptr(), region.key.len) };
         (region.key.access == Access::Read).then(slice)
     }
 
@@ -135,17 +144,22 @@ impl WindowRange {
     }
 
     pub(crate) fn revoked() -> Error {
-        Error::new(ErrorKind::Revoked, "the buffer is a range of a window that has been revoked")
+        Error::new(ErrorKind::Revoked, "the range is of a window that has been revoked")
     }
 
-    /// Those of the window's memory handle. Valid only while some copy is pinned.
-    pub(super) fn registrations(&self) -> Option<NonNull<Registrations>> {
-        self.share.0.registrations
+    pub(super) fn region(&self) -> &Arc<Region> {
+        &self.share.0
     }
 
-    /// Valid only while some copy is pinned.
-    pub(super) fn raw_parts(&self) -> (*mut u8, usize) {
-        (self.share.0.ptr().as_ptr().wrapping_add(self.offset), self.len)
+    pub(super) fn shares_window(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.share, &other.share)
+    }
+
+    /// Valid only while some range of the window is pinned.
+    pub(super) fn bytes(&self) -> Held {
+        let bounds = &self.share.0.bounds;
+        Held::exclusive((bounds.ptr.as_ptr().wrapping_add(self.offset), self.len))
+            .registered(bounds.registrations)
     }
 }
 

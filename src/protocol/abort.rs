@@ -1,5 +1,6 @@
 //! Ending a request early: by abort, by deadline, by dropping it, or with its endpoint.
 
+use super::messages::{Receive, Send};
 use super::request::Op;
 use super::{Id, Protocol, Verb};
 use crate::{Error, ErrorKind, Outcome};
@@ -12,6 +13,17 @@ impl Protocol {
         }
     }
 
+    /// Aborts a receive or a send that has met no counterpart, and leaves any other request alone.
+    pub fn abort_if_unmatched(&mut self, id: Id) {
+        match self.requests.pending(id).map(|slot| (slot.op, slot.peer)) {
+            Some((Op::Receive(Receive::Posted(_)) | Op::Send(Send::Queued { .. }), _)) => {
+                self.abort(id)
+            }
+            Some((Op::Send(Send::Announced(send)), Some(peer))) => self.recall_send(peer, send),
+            _ => {}
+        }
+    }
+
     /// Ends a pending request, with `error` unless it has already had its whole effect.
     pub(super) fn cancel(&mut self, id: Id, error: Error) {
         let slot = &self.requests[id];
@@ -21,6 +33,11 @@ impl Protocol {
             (Op::StreamSend(_), _, Some(peer)) => self.cancel_stream_send(peer, id, error),
             (Op::StreamReceive(_), _, Some(peer)) => self.cancel_stream_receive(peer, id, error),
             (Op::Transfer(_), _, Some(peer)) => self.cancel_transfer(peer, id, error),
+            (&Op::Atomic(atomic), ..) => self.cancel_atomic(id, atomic, error),
+            (Op::Group, ..) => self.cancel_group(id, error),
+            (&Op::Notifying(notice), _, Some(peer)) => {
+                self.cancel_notifying(peer, (id, notice), error)
+            }
             (_, Verb::Revoke, _) => self.cancel_revoke(id, error),
             (Op::Leaving, _, Some(peer)) if self.peers[peer].is_open() => self.finish(id),
             (Op::Leaving, ..) | (_, Verb::Flush, _) => {

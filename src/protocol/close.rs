@@ -11,6 +11,7 @@ use ucp_transport::{Incoming, Span};
 use super::outlet::Outlet;
 use super::peer::State;
 use super::request::Op;
+use super::trace::Event;
 use super::wire::Frame;
 use super::{Id, Protocol, Verb};
 use crate::memory::{Held, Refusal};
@@ -24,7 +25,7 @@ pub(super) struct Closing {
     pub owes_count: bool,
     /// The number that it was last told.
     told: u64,
-    /// Why puts of its did not land, each with the first and the last of their epochs.
+    /// Why puts or atomics of its did not land, each with the first and the last of their epochs.
     refused: VecDeque<(Refusal, u64, u64)>,
     /// How many counted frames went before this side's `Close`, once that has gone.
     sent_before: Option<u64>,
@@ -34,6 +35,11 @@ pub(super) struct Closing {
 }
 
 impl Closing {
+    /// How many counted frames the peer must confirm for nothing to be lost.
+    pub fn owed(&self, out: &Outlet) -> u64 {
+        self.sent_before.unwrap_or(out.sent)
+    }
+
     pub fn refuse_put(&mut self, refusal: Refusal, epoch: u64) {
         let full = self.refused.len() == MAX_REFUSALS;
         match self.refused.back_mut() {
@@ -94,7 +100,7 @@ impl Protocol {
     /// Whether an endpoint that has ended did so gracefully, with nothing lost.
     fn verdict(&self, peer: Id) -> Result<(), Error> {
         let state = &self.peers[peer];
-        let sent = state.closing.sent_before.unwrap_or(state.out.sent);
+        let sent = state.closing.owed(&state.out);
         let lost =
             |reason: &&Error| reason.kind() != ErrorKind::Closed || state.epochs.confirmed < sent;
         match state.reason().filter(lost) {
@@ -216,9 +222,10 @@ impl Protocol {
                 self.close_credits(peer);
             }
         }
+        self.trace(|| Event::Ended(reason.clone()));
         self.end_rails(peer);
         self.end_grants(peer);
-        self.forget_all_announced(peer);
+        self.forget_all_announced(peer, &reason);
         self.abandon_stream(peer, &reason);
         self.end_stream(peer, Err(reason.clone()));
         let waits = |verb| matches!(verb, Verb::Flush | Verb::Close);
@@ -254,9 +261,8 @@ impl Protocol {
     pub fn is_settled(&mut self) -> bool {
         self.revokes.is_empty()
             && self.peers.values_mut().all(|peer| {
-                let sent = peer.closing.sent_before;
-                let safe = peer.epochs.confirmed >= sent.unwrap_or(peer.out.sent)
-                    || (peer.out.traits.durable && sent.is_some());
+                let safe = peer.epochs.confirmed >= peer.closing.owed(&peer.out)
+                    || (peer.out.traits.durable && peer.closing.sent_before.is_some());
                 let idle = peer.out.control.is_empty() && !peer.out.held;
                 peer.reason().is_some()
                     || (peer.epochs.is_drained() && safe && idle && peer.out.lane.drain())

@@ -8,23 +8,25 @@ use ucp_transport::Traits;
 
 use super::outlet::Outlet;
 use super::wire::Frame;
-use super::{Id, Limits, Protocol};
+use super::{Id, Limits, Protocol, Verb};
 use crate::Error;
 use crate::memory::Payload;
 
 /// Each class has credit of its own, so one that is not read never blocks another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Class {
-    /// Bytes of eager messages.
+    /// Bytes of eager tagged messages.
     Tagged,
     /// Bytes.
     Stream,
-    /// Messages that are announced by their header alone.
+    /// Tagged messages that are announced by their header alone.
     Announced,
+    /// Bytes of eager active messages, and of the others' heads.
+    Active,
 }
 
 impl Class {
-    pub const ALL: [Self; 3] = [Self::Tagged, Self::Stream, Self::Announced];
+    pub const ALL: [Self; 4] = [Self::Tagged, Self::Stream, Self::Announced, Self::Active];
 
     /// What each endpoint starts with, and adds to the budget while it is open.
     const fn floor(self) -> usize {
@@ -38,7 +40,20 @@ impl Class {
 
     /// The least that is worth a frame.
     const fn step(self) -> usize {
-        if matches!(self, Self::Announced) { 1 } else { self.floor() / 4 }
+        match self {
+            Self::Announced => 1,
+            Self::Tagged | Self::Stream => self.floor() / 4,
+            Self::Active => self.floor() / 8,
+        }
+    }
+
+    /// The most that one frame can need, where a sender cannot cut it to its credit.
+    const fn max_cost(self) -> usize {
+        match self {
+            Self::Stream | Self::Announced => 0,
+            Self::Tagged => MESSAGE_OVERHEAD + Traits::MAX_EAGER,
+            Self::Active => MESSAGE_OVERHEAD + Traits::MAX_EAGER * 3 / 2,
+        }
     }
 
     const fn pool(self) -> usize {
@@ -52,10 +67,16 @@ pub(super) fn eager_cost(len: usize) -> usize {
     MESSAGE_OVERHEAD + Payload::footprint(len)
 }
 
+/// The same for an active message with a `head` of this many bytes.
+#[inline]
+pub(super) fn active_cost(head: usize, len: usize) -> usize {
+    eager_cost(len) + Payload::footprint(head)
+}
+
 /// One endpoint's credit, in both directions.
 #[derive(Default)]
 pub(super) struct Credits {
-    classes: [Credit; 3],
+    classes: [Credit; 4],
     /// The free bytes that the peer was last found to need for a flush.
     flush_needs: usize,
 }
@@ -83,7 +104,7 @@ impl Credit {
     /// Below this the sender may be about to stall.
     #[inline]
     fn is_low(&self, class: Class) -> bool {
-        self.granted < self.window / 2 || (class == Class::Tagged && self.granted < MAX_EAGER_COST)
+        self.granted < self.window / 2 || self.granted < class.max_cost()
     }
 }
 
@@ -159,6 +180,11 @@ impl Budget {
         self.free(Class::Tagged)
     }
 
+    /// Bytes that are.
+    pub fn used_bytes(&self) -> usize {
+        self.pools[Class::Tagged.pool()].used
+    }
+
     /// Counts bytes that are kept without credit. They may exceed the limit.
     pub fn charge_bytes(&mut self, len: usize) {
         self.pools[Class::Tagged.pool()].used += len;
@@ -223,7 +249,11 @@ impl Protocol {
     /// Accounts for what has arrived under checked credit, and is `kept` until a `refund`.
     #[inline(always)]
     pub(super) fn spend(&mut self, peer: Id, class: Class, cost: usize, kept: bool) {
-        let credit = &mut self.peers[peer].credits[class];
+        let state = &mut *self.peers[peer];
+        if class == Class::Stream {
+            state.counts.add(Verb::StreamReceive, cost);
+        }
+        let credit = &mut state.credits[class];
         credit.granted -= cost;
         if kept {
             credit.stored += cost;
@@ -269,7 +299,7 @@ impl Protocol {
     pub(super) fn await_bytes(&mut self, peer: Id, len: usize) {
         let starved = &mut self.budget.pools[Class::Tagged.pool()].starved;
         let before = std::mem::replace(&mut self.peers[peer].credits.flush_needs, len);
-        if before != Class::Tagged.step() {
+        if Class::ALL.iter().all(|class| before != class.step()) {
             starved.remove(&(before, peer));
         }
         starved.insert((len, peer));
@@ -310,10 +340,11 @@ impl Protocol {
         let (credit, awaited) = (&mut state.credits[class], state.stream_in.awaited);
         let held = credit.granted + credit.stored;
         // One peer's messages leave half of the budget to the others. A stream pushes back early,
-        // as a socket does. Out of credit, a message can still be announced; the other two classes
+        // as a socket does. Out of credit, a tagged message can still be announced; the other classes
         // have no such way round, so they always have their floor.
         let (cap, reserve) = match class {
             Class::Tagged => (class.floor() + self.limits.memory_budget / 2, 0),
+            Class::Active => (class.floor() + self.limits.memory_budget / 2, class.floor()),
             Class::Stream => (MAX_STREAM_BACKLOG + awaited, class.floor() + awaited),
             Class::Announced => (usize::MAX, class.floor()),
         };
@@ -330,7 +361,7 @@ impl Protocol {
         if amount < wanted && credit.is_low(class) {
             self.budget.pools[class.pool()].starved.insert((class.step(), peer));
         }
-        let dry = class == Class::Tagged && credit.granted < MAX_EAGER_COST;
+        let dry = class == Class::Tagged && credit.granted < class.max_cost();
         credit.news |= dry != std::mem::replace(&mut credit.dry, dry);
         if credit.news {
             self.activate(peer);
@@ -340,6 +371,5 @@ impl Protocol {
 
 /// A message's entry, and its places in the indexes.
 pub(super) const MESSAGE_OVERHEAD: usize = 256;
-const MAX_EAGER_COST: usize = MESSAGE_OVERHEAD + Traits::MAX_EAGER;
 /// The most unread bytes of one stream.
 const MAX_STREAM_BACKLOG: usize = 8 << 20;

@@ -58,8 +58,18 @@ impl Epochs {
     #[inline]
     pub fn begin(&mut self, len: usize) -> u64 {
         self.present.open += 1;
-        self.load = self.load.wrapping_add(MESSAGE_OVERHEAD + len);
+        self.load = self.load.wrapping_add(MESSAGE_OVERHEAD.wrapping_add(len));
         self.current
+    }
+
+    /// Counts more bytes for an operation that has begun.
+    pub fn add_load(&mut self, len: usize) {
+        self.load = self.load.wrapping_add(len);
+    }
+
+    /// Has the peer asked to confirm this many frames, and returns false if it has been already.
+    pub fn ask_about(&mut self, count: u64) -> bool {
+        self.asked.max(self.confirmed) < count && !std::mem::replace(&mut self.ask, true)
     }
 
     /// Counts one more operation, of no bytes, in an epoch that has one. Returns its number.
@@ -72,7 +82,7 @@ impl Epochs {
     /// Counts an operation's end, and returns whether something may have been waiting for it.
     #[inline]
     pub fn end(&mut self, number: u64, len: usize, sent: u64, fault: Option<&Error>) -> bool {
-        self.load = self.load.wrapping_sub(MESSAGE_OVERHEAD + len);
+        self.load = self.load.wrapping_sub(MESSAGE_OVERHEAD.wrapping_add(len));
         let past = number < self.current;
         let epoch = self.get(number);
         epoch.open -= 1;
@@ -122,7 +132,7 @@ impl Protocol {
         epochs.past.push_back(Epoch { mark: state.out.sent, flush, ..present });
         epochs.current += 1;
         epochs.ask = true;
-        state.tagged_out.hasten();
+        state.messages_out.hasten();
         self.flush_rails(peer);
         self.kick(peer);
         self.settle_flushes(peer);

@@ -130,6 +130,8 @@ impl Protocol {
 
 /// The most that one direct copy moves.
 pub(super) const COPY_CHUNK: usize = 1 << 20;
+/// What one piece of a transfer counts for besides its bytes, which bounds the pieces in a turn.
+pub(super) const PIECE_COST: usize = 64;
 /// After this much, a job lets the others have a go.
 const SHARE: usize = 8 << 20;
 /// What a job counts for however few its bytes, which bounds the jobs in a turn.

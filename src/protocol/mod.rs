@@ -8,9 +8,14 @@
 mod abort;
 mod close;
 mod connect;
+mod counts;
 mod credit;
+mod dispatch;
+mod fence;
 mod flush;
+mod group;
 mod jobs;
+mod messages;
 mod outlet;
 mod peer;
 mod post;
@@ -22,30 +27,35 @@ mod service;
 mod slots;
 mod stream;
 mod table;
-mod tagged;
 mod timers;
+mod trace;
+mod verb;
 mod wire;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::{Duration, Instant};
 
 pub(crate) use connect::Routes;
+pub use messages::Landing;
+pub(crate) use messages::{Claimed, Head};
 pub(crate) use peer::Info;
-pub(crate) use request::{Deferred, Value, Verb};
+pub(crate) use request::{Deferred, Value};
 pub use request::{Ending, Posted};
 pub(crate) use rma::Direction;
 pub use stream::Reading;
 pub use table::Id;
-pub use tagged::Landing;
+pub(crate) use verb::Verb;
 
 use self::connect::Listeners;
+use self::counts::Counts;
 use self::credit::Budget;
+use self::group::Group;
+use self::messages::Matching;
 use self::peer::Peer;
 use self::revoke::Revokes;
 use self::slots::Slots;
 use self::table::Table;
-use self::tagged::Matching;
 use self::timers::Timer;
 use crate::Context;
 use crate::memory::Recycler;
@@ -68,7 +78,10 @@ pub(crate) struct Protocol {
     context: Context,
     limits: Limits,
     requests: Slots,
+    groups: BTreeMap<Id, Group>,
     peers: Table<Box<Peer>>,
+    /// Those of the endpoints that have been forgotten, and of requests that had none.
+    retired_counts: Counts,
     listeners: Listeners,
     matching: Matching,
     budget: Budget,
@@ -76,7 +89,7 @@ pub(crate) struct Protocol {
     timers: BTreeSet<(Instant, Timer)>,
     /// The peers that each turn looks at. The others wait for a wake-up.
     active: Vec<Id>,
-    /// Requests that have ended with nobody to observe them.
+    /// Requests that have ended with no user to observe them.
     unobserved: Vec<Id>,
     /// Peers that may have lost their last handle or their last request.
     released: Vec<Id>,
@@ -123,6 +136,8 @@ impl Protocol {
             requests: Slots::new(),
             // So that one worker's endpoint id means nothing to another.
             peers: Table::starting_at(id as u64 >> 1),
+            groups: BTreeMap::new(),
+            retired_counts: Counts::default(),
             listeners: Listeners::default(),
             matching: Matching::default(),
             budget: Budget::new(&limits),
@@ -149,8 +164,12 @@ impl Protocol {
     pub fn tidy(&mut self) {
         loop {
             if let Some(request) = self.unobserved.pop() {
-                let ending = self.take(request);
-                self.dispose(ending);
+                if let Some(group) = self.requests[request].parent.take() {
+                    self.on_part_over(group, request);
+                } else {
+                    let ending = self.take(request);
+                    self.dispose(ending);
+                }
             } else if let Some(peer) = self.released.pop() {
                 self.retire_if_unused(peer);
             } else {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 
+use smallvec::SmallVec;
 use ucp_transport::{Header, Incoming, Lane, Sent, Span, SpanMut, Token, Traits};
 
 use super::wire::Frame;
@@ -15,6 +16,8 @@ pub(super) struct Outlet {
     /// How many frames have been sent, and how many of them a flush must see confirmed.
     pub frames: u64,
     pub sent: u64,
+    /// That number as of the last frame that may change the peer's memory.
+    pub written: u64,
     /// The lane needs a flush.
     pub held: bool,
     /// The lane refused a frame, so sending must be tried again.
@@ -31,6 +34,7 @@ impl Outlet {
             control: VecDeque::new(),
             frames: 0,
             sent: 0,
+            written: 0,
             held: false,
             blocked: false,
             batching: false,
@@ -46,7 +50,42 @@ impl Outlet {
     /// Returns whether the lane took the frame.
     #[inline(always)]
     pub fn send(&mut self, frame: Frame, payload: Span<'_>) -> bool {
-        match self.lane.send(&frame.encode(), payload, self.batching) {
+        let sent = self.lane.send(&frame.encode(), payload, self.batching);
+        self.note(sent)
+    }
+
+    /// Sends a payload that may lie in several places, and returns its length if the lane took it.
+    #[inline]
+    pub fn send_spans<'a>(
+        &mut self,
+        frame: Frame,
+        mut spans: impl Iterator<Item = Span<'a>>,
+    ) -> Option<usize> {
+        let first = spans.next().unwrap_or(Span::EMPTY);
+        let Some(second) = spans.next() else {
+            return self.send(frame, first).then_some(first.len());
+        };
+        let mut list = SmallVec::<[Span<'_>; 16]>::new();
+        list.extend([first, second]);
+        list.extend(spans);
+        let sent = self.lane.send_list(&frame.encode(), &list, self.batching);
+        self.note(sent).then(|| list.iter().map(|span| span.len()).sum())
+    }
+
+    /// Reads the front frame's next bytes into several places, and returns their number.
+    #[inline]
+    pub fn read_rooms<'a>(&mut self, mut rooms: impl Iterator<Item = SpanMut<'a>>) -> usize {
+        let first = rooms.next().unwrap_or_else(|| SpanMut::new(&mut []));
+        let Some(second) = rooms.next() else { return self.lane.read(first) };
+        let mut list = SmallVec::<[SpanMut<'_>; 16]>::new();
+        list.extend([first, second]);
+        list.extend(rooms.take(MAX_SPANS - 2));
+        self.lane.read_list(&mut list)
+    }
+
+    #[inline(always)]
+    fn note(&mut self, sent: Sent) -> bool {
+        match sent {
             Sent::Full => {
                 self.blocked = true;
                 false
@@ -65,6 +104,22 @@ impl Outlet {
         let taken = self.send(frame, payload);
         self.sent += u64::from(taken);
         taken
+    }
+
+    /// Sends a counted frame that may change the peer's memory.
+    #[inline(always)]
+    pub fn send_write(&mut self, frame: Frame, payload: Span<'_>) -> bool {
+        let taken = self.send(frame, payload);
+        if taken {
+            self.count_write();
+        }
+        taken
+    }
+
+    #[inline(always)]
+    pub fn count_write(&mut self) {
+        self.sent += 1;
+        self.written = self.sent;
     }
 
     /// Sends a frame that has no payload.
@@ -97,6 +152,9 @@ impl Outlet {
         !self.held
     }
 }
+
+/// The most places from which a frame of a long transfer is gathered, or to which it is scattered.
+pub(super) const MAX_SPANS: usize = 128;
 
 /// Stands in while an endpoint is connecting, and after it has closed.
 struct NoLane;

@@ -8,12 +8,14 @@ use ucp_transport::{Socket, Token};
 
 use super::close::Closing;
 use super::connect::Handshake;
+use super::counts::Counts;
 use super::credit::Credits;
+use super::fence::Fences;
 use super::flush::Epochs;
 use super::jobs::Jobs;
 use super::outlet::Outlet;
 use super::rails::Rails;
-use super::{Id, Protocol, rma, stream, tagged};
+use super::{Id, Protocol, messages, rma, stream};
 use crate::{Error, ErrorKind, PassedOver};
 
 pub(super) struct Peer {
@@ -37,16 +39,20 @@ pub(super) struct Peer {
     pub warm: bool,
     /// A frame has come since a closing timer last looked.
     pub heard: bool,
+    /// A flush of the whole worker has told that it ended with something unconfirmed.
+    pub loss_reported: bool,
     /// Which class of frames has the first go at the lane.
     pub first_sender: u8,
     pub timer: Option<Instant>,
     pub credits: Credits,
     pub epochs: Epochs,
+    pub fences: Fences,
     pub closing: Closing,
+    pub counts: Counts,
     pub jobs: Jobs,
     pub rails: Rails,
-    pub tagged_out: tagged::Outbound,
-    pub tagged_in: tagged::Inbound,
+    pub messages_out: messages::Outbound,
+    pub messages_in: messages::Inbound,
     pub stream_out: stream::Outbound,
     pub stream_in: stream::Inbound,
     pub initiator: rma::Initiator,
@@ -114,15 +120,18 @@ impl Peer {
             chores: false,
             warm: false,
             heard: false,
+            loss_reported: false,
             first_sender: 0,
             timer: None,
             credits: Credits::default(),
             epochs: Epochs::default(),
+            fences: Fences::default(),
             closing: Closing::default(),
+            counts: Counts::default(),
             jobs: Jobs::default(),
             rails: Rails::default(),
-            tagged_out: tagged::Outbound::default(),
-            tagged_in: tagged::Inbound::default(),
+            messages_out: messages::Outbound::default(),
+            messages_in: messages::Inbound::default(),
             stream_out: stream::Outbound::default(),
             stream_in: stream::Inbound::default(),
             initiator: rma::Initiator::default(),
@@ -141,16 +150,28 @@ impl Peer {
         if let State::Closed(reason) = &self.state { Some(reason) } else { None }
     }
 
-    /// Whether it is open, and not closing. A handshake has its lane before that.
+    /// Whether it is open, not closing, and has no fence up. A handshake has its lane before that.
     #[inline]
     pub fn takes_work(&self) -> bool {
-        self.is_open() && self.refusal.is_none()
+        self.is_open() && self.refusal.is_none() && self.fences.is_empty()
     }
 
     /// Whether a new frame may go straight to the lane.
     #[inline]
     pub fn is_clear(&self) -> bool {
         self.takes_work() && self.out.control.is_empty()
+    }
+
+    /// Whether a flush of the whole worker concerns it.
+    pub fn needs_flush(&self) -> bool {
+        let lost = || {
+            self.epochs.confirmed < self.closing.owed(&self.out) || self.epochs.fault().is_some()
+        };
+        match self.state {
+            State::Open => true,
+            State::Connecting(_) => !self.epochs.is_drained(),
+            State::Closed(_) => !self.loss_reported && lost(),
+        }
     }
 
     /// Says in `error` which peer it concerns.
@@ -189,7 +210,7 @@ impl Protocol {
             State::Closed(_) => {
                 self.discard_stream(id);
                 self.stop_keeping(id);
-                self.peers.remove(id);
+                self.retired_counts.merge(&self.peers.remove(id).counts);
             }
             State::Open if self.is_kept(id) => {}
             State::Connecting(handshake) if self.is_queued(id, handshake) => {}

@@ -14,6 +14,7 @@ impl Protocol {
         if self.peers[peer].out.held {
             Posted::Slot(self.await_flush(verb, peer, data))
         } else {
+            self.peers[peer].counts.add(verb, data.len());
             Posted::Ended(())
         }
     }
@@ -43,9 +44,13 @@ impl Protocol {
                 let cause = format!("{len} bytes is over the {max} that can be sent at once");
                 Err(Error::new(ErrorKind::TooLarge, cause))
             }
+            None if !state.takes_work() => Ok(false),
             None => attempt(self),
         };
         let state = &mut self.peers[peer];
+        if let Ok(true) = result {
+            state.counts.add(verb, len);
+        }
         let result = result.map_err(|error| state.blame(error).during(verb.name()));
         if state.out.held || state.out.blocked {
             state.out.flush();

@@ -8,7 +8,8 @@ use ucp_transport::{Registrations, Span};
 
 use super::table::enqueue;
 use super::timers::Timer;
-use super::{Id, Protocol, rma, stream, tagged};
+use super::trace::Event;
+use super::{Claimed, Id, Protocol, Verb, messages, rma, stream};
 use crate::memory::{Held, Owner, Payload, Region};
 use crate::{Buffer, Envelope, Error, ErrorKind};
 
@@ -21,64 +22,20 @@ pub(super) enum Op {
     Leaving,
     /// A flush that has ended with an earlier operation's failure.
     Reporting,
-    Send(tagged::Send),
-    Receive(tagged::Receive),
+    Send(messages::Send),
+    Receive(messages::Receive),
     StreamSend(stream::Send),
     StreamReceive(stream::Receive),
     Transfer(rma::Transfer),
+    Atomic(rma::Atomic),
+    /// An atomic that has found this value.
+    Fetched(u64),
+    /// Waiting for its parts.
+    Group,
+    /// A batch whose bytes have all arrived, and whose notice is this send.
+    Notifying(Id),
     /// Waiting on this listener.
     Accepting(Id),
-}
-
-/// What the user asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verb {
-    TagSend,
-    StreamSend,
-    StreamShutdown,
-    Put,
-    Get,
-    TagReceive,
-    StreamReceive,
-    Flush,
-    Ready,
-    Close,
-    Closed,
-    Connect,
-    Accept,
-    Revoke,
-    Register,
-}
-
-impl Verb {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::TagSend => "tagged send",
-            Self::StreamSend => "stream send",
-            Self::StreamShutdown => "stream shutdown",
-            Self::Put => "put",
-            Self::Get => "get",
-            Self::TagReceive => "tagged receive",
-            Self::StreamReceive => "stream receive",
-            Self::Flush => "flush",
-            Self::Ready => "wait for readiness",
-            Self::Close => "close",
-            Self::Closed => "wait for the close",
-            Self::Connect => "connect",
-            Self::Accept => "accept",
-            Self::Revoke => "revoke",
-            Self::Register => "registration",
-        }
-    }
-
-    /// Whether a flush or a close waits for it.
-    #[inline]
-    pub(super) fn is_outbound(self) -> bool {
-        matches!(
-            self,
-            Self::TagSend | Self::StreamSend | Self::StreamShutdown | Self::Put | Self::Get
-        )
-    }
 }
 
 /// What posting came to.
@@ -101,10 +58,11 @@ pub(crate) enum Value {
     Nothing,
     /// This many stream bytes are in the buffer.
     Count(usize),
-    /// This message is in the buffer.
+    /// This message is in the buffer, or has been seen.
     Landed(Envelope),
     /// This message is not in the buffer yet, or there is no buffer.
     Message(Envelope, Payload),
+    Claim(Claimed),
     /// An endpoint, with a hold on it.
     Peer(Id),
     /// The buffer will come this way.
@@ -129,7 +87,7 @@ impl Ending {
         match &self.value {
             Value::Landed(envelope) => Some(*envelope),
             Value::Message(envelope, payload) => {
-                self.data.span_mut().fill(Span::new(payload.bytes()));
+                self.data.fill(Span::new(payload.bytes()));
                 Some(*envelope)
             }
             _ => None,
@@ -142,10 +100,11 @@ pub(crate) enum Deferred {
     Wake(Waker),
     DropWaker(Waker),
     DropData(Owner),
-    DropRegion(Arc<Region>),
+    DropRegions(Vec<Arc<Region>>),
     Deregister(Box<Registrations>),
     Land(Box<Ending>),
     Deliver(oneshot::Sender<Buffer>, Buffer),
+    Trace(Box<Event>),
 }
 
 impl Deferred {
@@ -154,10 +113,11 @@ impl Deferred {
             Self::Wake(waker) => waker.wake(),
             Self::DropWaker(waker) => drop(waker),
             Self::DropData(data) => drop(data),
-            Self::DropRegion(region) => drop(region),
+            Self::DropRegions(regions) => drop(regions),
             Self::Deregister(registrations) => drop(registrations),
             Self::Land(mut ending) => drop(ending.land()),
             Self::Deliver(sender, data) => drop(sender.send(data)),
+            Self::Trace(event) => event.emit(),
         }
     }
 }
@@ -167,7 +127,7 @@ impl Protocol {
     pub(super) fn start(&mut self, verb: Verb, peer: Option<Id>, data: Held, op: Op) -> Id {
         let len = data.len();
         let (id, slot) = self.requests.occupy();
-        (slot.verb, slot.peer, slot.data, slot.op) = (verb, peer, data, op);
+        (slot.verb, slot.peer, slot.data, slot.op, slot.weight) = (verb, peer, data, op, len);
         if let Some(peer) = peer {
             let peer = &mut *self.peers[peer];
             peer.holds += usize::from(verb != Verb::Closed);
@@ -182,7 +142,7 @@ impl Protocol {
     /// Gives a slot what keeps its bytes valid, unless that is still the caller.
     pub fn entrust(&mut self, id: Id, owner: Owner) {
         if !owner.is_caller() {
-            self.requests[id].owner = owner;
+            self.requests[id].owner.adopt(owner);
         }
     }
 
@@ -222,6 +182,12 @@ impl Protocol {
         if slot.verb != Verb::Closed && error.operation().is_none() {
             error = error.during(slot.verb.name());
         }
+        if !matches!(slot.verb, Verb::Closed | Verb::Part) {
+            let counts =
+                slot.peer.map_or(&mut self.retired_counts, |peer| &mut self.peers[peer].counts);
+            counts.failed += 1;
+            self.trace(|| Event::Failed(error.clone()));
+        }
         self.requests[id].error = Some(error);
         self.finish(id);
     }
@@ -245,7 +211,11 @@ impl Protocol {
         let recalled =
             |error: &Error| matches!(error.kind(), ErrorKind::Aborted | ErrorKind::TimedOut);
         let fault = slot.error.as_ref().filter(|it| !slot.observed || (flushed && !recalled(it)));
-        if peer.epochs.end(slot.epoch, slot.data.len(), peer.out.sent, fault) {
+        if slot.error.is_none() {
+            peer.counts.add(slot.verb, slot.weight);
+        }
+        if peer.epochs.end(slot.epoch, slot.weight, peer.out.sent, fault) || !peer.fences.is_empty()
+        {
             self.activate(id);
         }
     }
@@ -253,14 +223,14 @@ impl Protocol {
     #[inline(never)]
     fn announce_end(&mut self, id: Id) {
         let slot = &mut self.requests[id];
-        slot.grant = None;
+        (slot.grant, slot.course) = (None, None);
         if !slot.busy {
             self.deferred.extend(slot.waker.take().map(Deferred::Wake));
         }
         if let Some(deadline) = slot.deadline.take() {
             self.timers.remove(&(deadline, Timer::Deadline(id)));
         }
-        if !slot.observed && !slot.busy {
+        if slot.is_unobserved() && !slot.busy {
             self.unobserved.push(id);
         }
         match slot.peer {
@@ -271,7 +241,7 @@ impl Protocol {
         }
     }
 
-    /// No device is using a request's bytes any more.
+    /// No device or part is using a request's bytes any more.
     pub(super) fn quieten(&mut self, id: Id) {
         let slot = &mut self.requests[id];
         slot.busy = false;
@@ -279,7 +249,7 @@ impl Protocol {
             (self.stirred, self.has_news) = (true, true);
             slot.unpin();
             self.deferred.extend(slot.waker.take().map(Deferred::Wake));
-            if !slot.observed {
+            if slot.is_unobserved() {
                 self.unobserved.push(id);
             }
         }
@@ -293,7 +263,7 @@ impl Protocol {
 
     /// Hands over an ended request's result. This is the moment at which a receive consumes.
     ///
-    /// The three `take_` methods do the same for the commonest results, at a fraction of the cost,
+    /// The `take_` methods do the same for the commonest results, at a fraction of the cost,
     /// and leave any other where it is.
     pub fn take(&mut self, id: Id) -> Ending {
         let slot = &mut self.requests[id];
@@ -382,6 +352,7 @@ impl Protocol {
     pub(super) fn dispose(&mut self, ending: Ending) {
         match ending.value {
             Value::Peer(peer) => self.release(peer),
+            Value::Claim(Claimed { id, .. }) => self.release_claim(id),
             Value::Message(..) | Value::Later(_) => {
                 return self.deferred.push(Deferred::Land(Box::new(ending)));
             }

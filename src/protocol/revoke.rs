@@ -1,16 +1,17 @@
-//! Waiting for a revoked window to be quiet.
+//! Waiting for a revoked window or lease to be quiet.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 
 use super::request::Op;
 use super::timers::Timer;
+use super::trace::Event;
 use super::{Deferred, Id, Protocol, Verb};
-use crate::memory::{Held, Owner, Region};
+use crate::memory::{Held, Leased, Owner, Region};
 use crate::{Buffer, Error, WindowRange};
 
 /// The state of the revokes, by request.
@@ -19,6 +20,8 @@ pub(super) struct Revokes {
     waiting: BTreeMap<Id, Revoking>,
     /// For those that have ended without their buffers.
     reclaims: BTreeMap<Id, oneshot::Receiver<Buffer>>,
+    /// The leases that will expire, by name.
+    expiring: BTreeMap<u128, (Instant, Arc<Leased>)>,
 }
 
 impl Revokes {
@@ -33,11 +36,15 @@ impl Revokes {
 }
 
 struct Revoking {
-    region: Arc<Region>,
+    subject: Subject,
     /// How long until the next look. A writer gives no sign when it leaves.
     pause: Duration,
-    /// Where the buffer goes, if the user's request has ended without it.
-    reclaim: Option<oneshot::Sender<Buffer>>,
+}
+
+enum Subject {
+    /// With where the buffer goes, if the user's request has ended without it.
+    Window(Arc<Region>, Option<oneshot::Sender<Buffer>>),
+    Lease(Arc<Leased>),
 }
 
 impl Protocol {
@@ -49,7 +56,28 @@ impl Protocol {
                 region.tell_users();
             }
         }
-        self.await_quiet(Revoking { region, pause: FIRST_PAUSE, reclaim: None })
+        self.await_quiet(Revoking { subject: Subject::Window(region, None), pause: FIRST_PAUSE })
+    }
+
+    pub fn end_lease(&mut self, lease: &Arc<Leased>) -> Id {
+        self.context.keys().end_lease(lease);
+        self.set_expiry(lease, None);
+        self.await_quiet(Revoking { subject: Subject::Lease(lease.clone()), pause: FIRST_PAUSE })
+    }
+
+    /// Replaces the time at which a lease ends by itself.
+    pub fn set_expiry(&mut self, lease: &Arc<Leased>, at: Option<Instant>) {
+        let (name, expiring) = (lease.key.name, &mut self.revokes.expiring);
+        let old = expiring.remove(&name).map(|(at, _)| at);
+        expiring.extend(at.map(|at| (name, (at, lease.clone()))));
+        self.move_timer(Timer::Expiry(name), old, at);
+    }
+
+    pub(super) fn expire_lease(&mut self, name: u128) {
+        let Some((_, lease)) = self.revokes.expiring.remove(&name) else { return };
+        self.trace(|| Event::LeaseExpired { len: lease.key.len });
+        let id = self.end_lease(&lease);
+        self.detach(id);
     }
 
     fn await_quiet(&mut self, revoking: Revoking) -> Id {
@@ -66,26 +94,37 @@ impl Protocol {
         self.revokes.waiting.insert(id, revoking);
     }
 
-    /// Ends a revoke whose window is quiet, and otherwise takes out its state.
+    /// Ends a revoke whose subject is quiet, and otherwise takes out its state.
     fn still_waiting(&mut self, id: Id) -> Option<Revoking> {
-        let revoking = self.revokes.waiting.remove(&id)?;
-        let Some(buffer) = revoking.region.take_if_quiet() else { return Some(revoking) };
-        match revoking.reclaim {
-            Some(sender) => self.deferred.push(Deferred::Deliver(sender, buffer)),
-            None => self.requests[id].owner = Owner::Buffer(buffer),
+        let mut revoking = self.revokes.waiting.remove(&id)?;
+        match &mut revoking.subject {
+            Subject::Window(region, reclaim) => match (region.take_if_quiet(), reclaim) {
+                (None, _) => return Some(revoking),
+                (Some(buffer), None) => self.requests[id].owner = Owner::Buffer(buffer),
+                (Some(buffer), sender) => {
+                    self.deferred.extend(sender.take().map(|it| Deferred::Deliver(it, buffer)))
+                }
+            },
+            Subject::Lease(lease) => match lease.leave_if_quiet() {
+                None => return Some(revoking),
+                Some(regions) => self.deferred.push(Deferred::DropRegions(regions)),
+            },
         }
         self.finish(id);
         None
     }
 
-    /// The window stays revoked, and its buffer follows when it is quiet.
+    /// The subject stays revoked, and a window's buffer follows when it is quiet.
     pub(super) fn cancel_revoke(&mut self, id: Id, error: Error) {
-        let Some(revoking) = self.still_waiting(id) else { return };
-        let (sender, receiver) = oneshot::channel();
-        self.revokes.reclaims.insert(id, receiver);
-        let heir = self.await_quiet(Revoking { reclaim: Some(sender), ..revoking });
+        let Some(mut revoking) = self.still_waiting(id) else { return };
+        if let Subject::Window(_, reclaim) = &mut revoking.subject {
+            let (sender, receiver) = oneshot::channel();
+            *reclaim = Some(sender);
+            self.revokes.reclaims.insert(id, receiver);
+        }
+        let heir = self.await_quiet(revoking);
         self.detach(heir);
-        self.fail(id, error.because("the window was still being written"));
+        self.fail(id, error.because("the bytes were still being written"));
     }
 
     /// Makes this worker's requests let go of the ranges of revoked windows.

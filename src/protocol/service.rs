@@ -4,10 +4,8 @@
 use ucp_transport::{Incoming, Wake};
 
 use super::jobs::Queue;
+use super::messages::Kind;
 use super::peer::{Attention, Role, State};
-use super::rails::Reaches;
-use super::tagged::Loan;
-use super::wire::Frame;
 use super::{Id, Protocol};
 use crate::{Error, ErrorKind};
 
@@ -179,85 +177,6 @@ impl Protocol {
         Ok(frames > 0)
     }
 
-    #[inline]
-    fn dispatch(&mut self, id: Id, incoming: &Incoming) -> Result<Step, Error> {
-        match Frame::decode(&incoming.header) {
-            Some(Frame::Eager { tag }) => self.on_eager(id, tag, incoming.len),
-            Some(Frame::Stream {}) => self.on_stream(id, incoming),
-            Some(Frame::Put { name, offset, end, epoch }) => {
-                Ok(self.on_put(id, name, offset..end, epoch, incoming))
-            }
-            Some(Frame::Data { seq, attempt, offset }) => {
-                self.on_data(id, seq, attempt, offset, incoming)
-            }
-            Some(Frame::GetData { slot, offset }) => self.on_get_data(id, slot, offset, incoming),
-            Some(Frame::StreamLent { from, len, ticket }) if incoming.len == 0 => {
-                self.on_stream_lent(id, from, len, ticket)
-            }
-            Some(frame) if incoming.len == 0 => {
-                self.peers[id].out.lane.skip();
-                self.dispatch_control(id, frame, None).map(|()| Step::Took(0))
-            }
-            Some(
-                frame @ (Frame::Announce { .. } | Frame::Lent { .. } | Frame::Resolved { .. }),
-            ) => self.dispatch_with_reaches(id, frame, incoming.len).map(|()| Step::Took(0)),
-            _ => Err(Error::protocol(format_args!("a bad frame of kind {}", incoming.header.kind))),
-        }
-    }
-
-    #[inline(never)]
-    fn dispatch_with_reaches(&mut self, id: Id, frame: Frame, len: usize) -> Result<(), Error> {
-        let peer = &mut *self.peers[id];
-        let reaches = Reaches::read(&mut *peer.out.lane, len, peer.rails.count())?;
-        self.dispatch_control(id, frame, Some(Box::new(reaches)))
-    }
-
-    #[inline(never)]
-    fn dispatch_control(
-        &mut self,
-        id: Id,
-        frame: Frame,
-        reaches: Option<Box<Reaches>>,
-    ) -> Result<(), Error> {
-        match frame {
-            Frame::Credit { class, amount, dry } => self.on_credit(id, class, amount, dry),
-            Frame::Flush {} => self.on_flush(id),
-            Frame::Flushed { count, refusal, first, last } => {
-                self.on_flushed(id, count, refusal.map(|refusal| (refusal, first..=last)))?;
-            }
-            Frame::Close {} => self.on_close(id),
-            Frame::Announce { seq, tag, len, ticket } => {
-                self.on_announce(id, seq, tag, len, Loan::new(ticket, reaches))?;
-            }
-            Frame::Lent { seq, attempt, ticket } => {
-                self.on_lent(id, seq, attempt, Loan::new(ticket, reaches));
-            }
-            Frame::Withdraw { seq } => self.on_withdraw(id, seq),
-            Frame::Fetch { seq, attempt } => self.on_fetch(id, seq, Some(attempt)),
-            Frame::Stop { seq } => self.on_fetch(id, seq, None),
-            Frame::Done { seq, refused } => self.on_done(id, seq, refused),
-            Frame::Hasten { below } => self.on_hasten(id, below),
-            Frame::StreamTaken { pieces, unreadable } => {
-                self.on_stream_taken(id, pieces, unreadable)?
-            }
-            Frame::StreamEnd { cut } => self.on_stream_end(id, cut),
-            Frame::Get { slot, name, offset, len } => self.on_get(id, slot, name, offset, len)?,
-            Frame::GetCancel { slot } => self.on_get_cancel(id, slot),
-            Frame::Resolve { slot, name } => self.on_resolve(id, slot, name)?,
-            Frame::Resolved { slot, len, access, writable, ticket } => {
-                self.on_resolved(id, slot, (len, access), (ticket, writable), reaches)?;
-            }
-            Frame::Refused { slot, refusal } => self.on_refused(id, slot, refusal)?,
-            Frame::RailOpen { rail, card } => self.on_rail_open(id, rail, card)?,
-            Frame::RailOpened { rail, served, card } => {
-                self.on_rail_opened(id, rail, served.then_some(card))?;
-            }
-            Frame::RailShut { rail } => self.on_rail_shut(id, rail)?,
-            _ => return Err(Error::protocol("a handshake frame on an open endpoint")),
-        }
-        Ok(())
-    }
-
     /// The only peer that turns are looking at, if there is just one.
     #[inline(always)]
     pub(super) fn sole_active(&self) -> Option<Id> {
@@ -327,11 +246,12 @@ impl Protocol {
         for sender in (first..SENDERS).chain(0..first) {
             let before = self.peers[id].out.frames;
             match sender {
-                0 => self.transmit_tagged(id),
-                1 => self.transmit_transfers(id),
-                2 => self.transmit_stream(id),
-                3 if turn => drop(self.run_jobs(id, Queue::Short)),
-                4 if turn => drop(self.run_jobs(id, Queue::Long)),
+                0 => self.transmit_messages(id, Kind::Tagged),
+                1 => self.transmit_messages(id, Kind::Active),
+                2 => self.transmit_transfers(id),
+                3 => self.transmit_stream(id),
+                4 if turn => drop(self.run_jobs(id, Queue::Short)),
+                5 if turn => drop(self.run_jobs(id, Queue::Long)),
                 _ => {}
             }
             let peer = &mut self.peers[id];
@@ -366,6 +286,9 @@ impl Protocol {
         let streaming = peer.chores && peer.leaving.is_empty() && peer.jobs.has(Queue::Long);
         worked |= !streaming && self.see_off(id);
         worked |= asked || self.peers[id].out.frames != frames;
+        if !self.peers[id].fences.is_empty() && self.settle_fences(id) {
+            self.activate(id);
+        }
         self.settle_flushes(id);
         self.settle_close(id);
         worked
@@ -389,7 +312,7 @@ impl Protocol {
     }
 }
 
-const SENDERS: u8 = 5;
+const SENDERS: u8 = 6;
 const FRAMES_PER_TURN: usize = 256;
 /// About a tenth of a millisecond of copying.
 pub(super) const BYTES_PER_TURN: usize = 1 << 20;

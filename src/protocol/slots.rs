@@ -9,11 +9,12 @@ use std::time::Instant;
 use ucp_transport::Grant;
 
 use super::request::Op;
+use super::rma::Course;
 use super::{Id, Verb};
 use crate::Error;
 use crate::memory::{Held, Owner};
 
-/// A vacant slot holds no bytes, owner, grant, error, waker or deadline.
+/// A vacant slot holds no bytes, owner, grant, course, parent, error, waker or deadline.
 pub(super) struct Slot {
     /// Zero while vacant.
     serial: u64,
@@ -24,8 +25,11 @@ pub(super) struct Slot {
     pub owner: Owner,
     /// The peer's direct access to the bytes, which ends with the request at the latest.
     pub grant: Option<Box<dyn Grant>>,
+    pub course: Option<Box<Course>>,
+    /// The group of which it is a part.
+    pub parent: Option<Id>,
     pub ended: bool,
-    /// A device may be using the bytes. The result waits for that, even if the request has ended.
+    /// A device or a part may be using the bytes. The result waits for that, even if the request has ended.
     pub busy: bool,
     pub error: Option<Error>,
     /// Whether the user still has the request.
@@ -34,6 +38,8 @@ pub(super) struct Slot {
     pub deadline: Option<Instant>,
     /// Which flush an outbound operation comes before.
     pub epoch: u64,
+    /// How many bytes it moves.
+    pub weight: usize,
 }
 
 impl Slot {
@@ -41,6 +47,12 @@ impl Slot {
     #[inline(always)]
     pub fn is_over(&self) -> bool {
         self.ended && !self.busy
+    }
+
+    /// Whether the protocol itself takes the result.
+    #[inline(always)]
+    pub fn is_unobserved(&self) -> bool {
+        !self.observed || self.parent.is_some()
     }
 
     /// Lets go of a range whose window is waiting to be revoked, once no device is using it.
@@ -107,6 +119,16 @@ impl Slots {
         self.get(id).is_some_and(|slot| !slot.ended)
     }
 
+    /// How many slots are in use.
+    pub fn count(&self) -> usize {
+        self.slots.len() - self.vacant.len()
+    }
+
+    /// That of the newest request.
+    pub fn last_serial(&self) -> NonZeroU64 {
+        self.last
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Id, &Slot)> {
         let slots = self.slots.iter().enumerate();
         slots.filter_map(|(index, slot)| {
@@ -124,6 +146,8 @@ impl Slots {
             data: Held::NOTHING,
             owner: Owner::Caller,
             grant: None,
+            course: None,
+            parent: None,
             ended: true,
             busy: false,
             error: None,
@@ -131,6 +155,7 @@ impl Slots {
             waker: None,
             deadline: None,
             epoch: 0,
+            weight: 0,
         });
         self.slots.len() - 1
     }

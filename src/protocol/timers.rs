@@ -12,8 +12,10 @@ pub(super) enum Timer {
     Deadline(Id),
     /// What it means depends on the peer's state.
     Peer(Id),
-    /// Look again whether a window is quiet.
+    /// Look again whether a window or a lease is quiet.
     Revoke(Id),
+    /// End the lease of this name.
+    Expiry(u128),
     /// Try again to accept.
     Listener(Id),
     /// Look again whether a request's memory has been registered.
@@ -47,7 +49,7 @@ impl Protocol {
         self.move_timer(timer, None, Some(self.now + after));
     }
 
-    fn move_timer(&mut self, timer: Timer, old: Option<Instant>, new: Option<Instant>) {
+    pub(super) fn move_timer(&mut self, timer: Timer, old: Option<Instant>, new: Option<Instant>) {
         if let Some(old) = old {
             self.timers.remove(&(old, timer));
         }
@@ -75,6 +77,7 @@ impl Protocol {
                     _ => self.close_expired(peer),
                 },
                 Timer::Revoke(id) => self.check_revoke(id),
+                Timer::Expiry(name) => self.expire_lease(name),
                 Timer::Listener(listener) => self.resume_accepting(listener),
                 Timer::Register(id) => self.check_registration(id),
                 Timer::Job(peer, queue, job) => {

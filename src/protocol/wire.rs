@@ -1,8 +1,9 @@
 //! The frames. `SPEC.md` says what each means.
 
-use ucp_transport::{Card, Header, Ticket};
+use ucp_transport::{Card, Header, Operator, Ticket, Update};
 
 use super::credit::Class;
+use super::messages::{Kind, Verdict};
 use crate::Access;
 use crate::memory::Refusal;
 
@@ -68,14 +69,18 @@ frames! {
     19 Close {}
 
     32 Eager { tag: u64 }
-    33 Announce { seq: u64, tag: u64, len: usize, ticket: Ticket }
+    33 Announce { seq: u64, tag: u64, len: usize, ticket: Ticket, kind: Kind }
     34 Withdraw { seq: u64 }
-    35 Fetch { seq: u64, attempt: u64 }
+    35 Fetch { seq: u64, attempt: u64, from: usize, lend: bool }
     36 Stop { seq: u64 }
     37 Data { seq: u64, attempt: u64, offset: usize }
-    38 Done { seq: u64, refused: bool }
+    38 Done { seq: u64, verdict: Verdict }
     39 Hasten { below: u64 }
-    40 Lent { seq: u64, attempt: u64, ticket: Ticket }
+    40 Lent { seq: u64, attempt: u64, len: usize, ticket: Ticket }
+    41 Sync { seq: u64, tag: u64 }
+    42 Recall { seq: u64 }
+    43 Active { id: u64, header: usize, parts: usize }
+    44 Head { offset: usize, header: usize, parts: usize }
 
     48 Stream {}
     49 StreamLent { from: usize, len: usize, ticket: Ticket }
@@ -89,6 +94,13 @@ frames! {
     68 Resolve { slot: usize, name: u128 }
     69 Resolved { slot: usize, len: usize, access: Access, writable: bool, ticket: Ticket }
     70 Refused { slot: usize, refusal: Option<Refusal> }
+    71 GetList { slot: usize, name: u128 }
+    72 Check { slot: usize, name: u128, end: usize }
+    73 Update { name: u128, offset: usize, update: Update, epoch: u64 }
+    74 FetchUpdate { slot: usize, name: u128, offset: usize, update: Update }
+    75 Fetched { slot: usize, old: u64 }
+    76 Gate { slot: usize, writable: bool, ticket: Ticket }
+    77 Extents { slot: usize }
 
     80 RailOpen { rail: usize, card: Card }
     81 RailOpened { rail: usize, served: bool, card: Card }
@@ -160,6 +172,29 @@ impl Field for Card {
     }
 }
 
+impl Field for Update {
+    const WORDS: usize = 3;
+
+    #[inline(always)]
+    fn write(self, header: &mut Header) {
+        let code = (self.operator as u64) << 1 | u64::from(self.wide);
+        [code, self.operand, self.expected].into_iter().for_each(|word| word.write(header));
+    }
+
+    #[inline(always)]
+    fn read(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
+        use Operator::{Add, And, CompareSwap, Or, Swap, Xor};
+        let code = words.next()?;
+        let operator = *[Add, And, Or, Xor, Swap, CompareSwap].get(code as usize >> 1)?;
+        Some(Self {
+            operator,
+            wide: code & 1 == 1,
+            operand: words.next()?,
+            expected: words.next()?,
+        })
+    }
+}
+
 macro_rules! words {
     ($($type:ty: $to:expr, $from:expr;)*) => {$(
         impl Field for $type {
@@ -182,7 +217,12 @@ words! {
     Access: |access| access as u64, Access::from_bits;
     Class: |class| class as u64, |word| Class::ALL.get(word as usize).copied();
     Option<Refusal>: |refusal: Option<Refusal>| refusal.map_or(0, |it| 1 + it as u64), |word| {
-        let all = [None, Some(Refusal::Key), Some(Refusal::Bounds), Some(Refusal::Rights)];
-        all.get(word as usize).copied()
+        use Refusal::{Alignment, Bounds, Key, Rights};
+        [None, Some(Key), Some(Bounds), Some(Rights), Some(Alignment)].get(word as usize).copied()
+    };
+    Kind: |kind| kind as u64, |word| [Kind::Tagged, Kind::Sync, Kind::Active].get(word as usize).copied();
+    Verdict: |verdict| verdict as u64, |word| {
+        use Verdict::{Recalled, Rejected, Taken, TooLarge};
+        [Taken, TooLarge, Rejected, Recalled].get(word as usize).copied()
     };
 }

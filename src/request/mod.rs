@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 #[allow(unused_imports)]
 pub use self::queue::*;
 use crate::engine::{Core, Engine, Handle};
-use crate::memory::{Held, Hold, Owner};
+use crate::memory::{Held, Hold};
 use crate::op::sealed::{Restorer, Taker};
 use crate::op::{self, Operation, Yields};
 use crate::protocol::{Ending, Id, Posted, Protocol, Verb};
@@ -98,25 +98,29 @@ impl<O: Operation, M: Mode> Request<O, M> {
         let Some(mut engine) = worker.lock() else {
             return Self::new(worker, Posted::Slot(Id::NONE), buffer);
         };
-        // Under the lock, so that the pin is in its slot before this worker can hear of a revoke.
-        let mut pin = buffer.pin(&worker.mailbox);
-        // SAFETY: the protocol keeps the address only in a slot that it returns, and only until that
-        // is vacated. Until then the pin is in the slot, and the buffer lies untouched in this
-        // request, or is leaked with it, or has been moved to the slot by `leave`. A panic
-        // under the lock does not unwind.
-        let mut held = || unsafe { buffer.held() };
-        let posted = match &mut pin {
-            Ok(None) => post(&mut engine, held()),
-            Ok(pin) => {
+        // The protocol keeps the address only in a slot that it returns, and only until that is vacated.
+        // Until then the anchor is in the slot, and the buffer lies untouched in this request, or is
+        // leaked with it, or has been moved to the slot by `leave`. A panic under the lock does not unwind.
+        if !O::Buffer::ANCHORED {
+            // SAFETY: as above.
+            let posted = post(&mut engine, unsafe { buffer.held() });
+            engine.unlock();
+            return Self::new(worker, posted, buffer);
+        }
+        // Under the lock, so that a pin is in its slot before this worker can hear of a revoke.
+        // SAFETY: as above.
+        let mut anchored = unsafe { buffer.anchor(&worker.mailbox) };
+        let posted = match &mut anchored {
+            Ok((held, anchor)) => {
                 // A revoke must be able to find a receive whose result has not been taken.
-                let posted = match post(&mut engine, held()) {
+                let posted = match post(&mut engine, held.alias()) {
                     Posted::Ended(brief) => {
-                        O::restore(Restorer(&mut engine.protocol, held()), brief)
+                        O::restore(Restorer(&mut engine.protocol, held.take()), brief)
                     }
                     slot => slot,
                 };
                 if let Posted::Slot(id) = posted {
-                    engine.protocol.entrust(id, pin.take().map(Owner::Range).unwrap_or_default());
+                    engine.protocol.entrust(id, mem::take(anchor));
                 }
                 posted
             }
@@ -188,6 +192,15 @@ impl<O: Operation, M: Mode> Request<O, M> {
     /// RDMA as soon as the device has let go of the buffer.
     pub fn abort(&self) {
         self.with_slot(|engine, id| engine.protocol.abort(id));
+    }
+
+    /// Aborts a receive, a claim or a probe that has found no message, or the send of a message that no
+    /// receive or claim has found. It leaves any other request alone, and the result tells which it was.
+    ///
+    /// Unlike [`abort`](Self::abort) it never fails a receive of the peer's, and never leaves the outcome
+    /// unknown. For that it may have to wait for the peer's worker.
+    pub fn abort_if_unmatched(&self) {
+        self.with_slot(|engine, id| engine.protocol.abort_if_unmatched(id));
     }
 
     /// A way to abort the request from elsewhere while it is being awaited.

@@ -78,7 +78,7 @@ fn a_stale_key_does_not_reach_the_blocks_next_use<M: Mode>(lab: &Lab<M>) {
                     a.put(&stale, 0, b"x").detach();
                     lab.fails(a.flush(), ErrorKind::InvalidKey);
                     lab.fails(a.get(&stale, 0, vec![0; 8]), ErrorKind::InvalidKey);
-                    lab.fails(a.get(&stale, 0, vec![]), ErrorKind::InvalidKey);
+                    lab.fails(a.get(&stale, 0, vec![0; 0]), ErrorKind::InvalidKey);
                 }
             }
         }
@@ -97,7 +97,7 @@ fn many_operations_on_a_stale_key_fail_alone_and_cheaply<M: Mode>(lab: &Lab<M>) 
     }
     lab.ok(gone.revoke());
     let posted = || {
-        let counters = a.worker.counters().into_iter();
+        let counters = a.worker.transport_counters().into_iter();
         counters.filter(|it| it.name == "work_requests").map(|it| it.value).sum::<u64>()
     };
     let (before, bytes) = (posted(), pattern(1, COUNT * KIB));
@@ -123,7 +123,7 @@ fn an_empty_transfer_reports_a_stale_key_too<M: Mode>(lab: &Lab<M>) {
             lab.resolve(&a, &window.key());
             window.key()
         });
-        lab.fails(a.get(&for_get, 0, vec![]), ErrorKind::InvalidKey);
+        lab.fails(a.get(&for_get, 0, vec![0; 0]), ErrorKind::InvalidKey);
         a.put(&for_put, 0, b"").detach();
         lab.fails(a.flush(), ErrorKind::InvalidKey);
     }

@@ -120,7 +120,7 @@ fn an_access_out_of_bounds_or_without_the_right_fails_at_once<M: Mode>(lab: &Lab
         failed(a.try_put(&key, offset, pattern(0, len)), ErrorKind::OutOfBounds);
     }
     lab.ok(a.put(&key, 100, b""));
-    lab.ok(a.get(&key, 100, vec![]));
+    lab.ok(a.get(&key, 100, vec![0; 0]));
 
     let [readable, writable] =
         [Access::Read, Access::Write].map(|it| b.worker.expose(vec![BLANK], it).unwrap());

@@ -125,7 +125,7 @@ fn registered(worker: &Worker) -> u64 {
 }
 
 fn counter(worker: &Worker, name: &str) -> u64 {
-    worker.counters().iter().find(|counter| counter.name == name).unwrap().value
+    worker.transport_counters().iter().find(|counter| counter.name == name).unwrap().value
 }
 
 /// Longer than any block that the library registers for itself.

@@ -122,7 +122,7 @@ fn a_library_sized_receive_with_no_arena_loses_no_message<M: Build>(case: &Case)
     let (child, endpoint) = connect_child(case, &worker, |case| {
         let endpoint = accept_parent(&case.worker::<Shared>());
         let send = endpoint.tag_send(1, pattern::bytes(MIB, 2)).wait();
-        endpoint.tag_send(2, vec![send.is_ok().into()]).wait().unwrap();
+        endpoint.tag_send(2, vec![u8::from(send.is_ok())]).wait().unwrap();
     });
     let hoard = hoard_all_but(0);
     let received = endpoint.tag_recv(1).wait();

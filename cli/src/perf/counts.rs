@@ -18,7 +18,7 @@ pub struct Counts {
 impl Counts {
     /// Since the worker started.
     pub fn of<M: Mode>(link: &Link<M>) -> Self {
-        let counters = link.worker.counters();
+        let counters = link.worker.transport_counters();
         let sum = |name| counters.iter().filter(|it| it.name == name).map(|it| it.value).sum();
         Self { values: COUNTERS.map(sum), rails: link.endpoint.rails() }
     }

@@ -15,6 +15,7 @@ use crate::protocol::peer::{Role, State};
 use crate::protocol::request::Op;
 use crate::protocol::table::enqueue;
 use crate::protocol::timers::Timer;
+use crate::protocol::trace::Event;
 use crate::protocol::{Id, Protocol, Table, Verb};
 use crate::{Error, ErrorKind};
 
@@ -109,6 +110,7 @@ impl Protocol {
                     let address = acceptor.address();
                     self.listeners.table[id].acceptor = Some(acceptor);
                     self.stirred = true;
+                    self.trace(|| Event::Listening(address));
                     return Ok((id, address));
                 }
                 Err(error) => failure = Error::system(ErrorKind::Io, &error),

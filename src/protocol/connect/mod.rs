@@ -20,6 +20,7 @@ use self::greet::Challenged;
 use self::race::{Goal, Race, Scouting};
 use super::peer::{Peer, Role, State};
 use super::rails::Rails;
+use super::trace::Event;
 use super::wire::{Frame, MAGIC, VERSION};
 use super::{Id, Protocol, Verb};
 use crate::{Error, ErrorKind, PassedOver};
@@ -214,6 +215,8 @@ impl Protocol {
         for request in self.pending(id, |verb| verb == Verb::Connect) {
             self.finish(request);
         }
+        let info = self.peers[id].info.clone();
+        self.trace(|| Event::Opened(info));
         self.open_credits(id);
         self.send_now(id);
         self.check_socket(id);

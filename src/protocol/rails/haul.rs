@@ -1,5 +1,6 @@
 //! A haul's life: it starts, its pieces are reported, and it ends once none is in flight.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use ucp_transport::{Fate, Registrations};
@@ -15,7 +16,7 @@ pub(super) struct Haul {
     pub direction: Direction,
     /// Where a put or a get starts.
     pub target: Option<Target>,
-    /// For its first byte.
+    /// For the first byte of the window, or of what has been lent.
     pub remote: Reaches,
     pub len: usize,
     /// Where the bytes start that have never been posted.
@@ -34,10 +35,10 @@ pub(super) struct Haul {
     pub lodger: Option<Id>,
     /// The buffer that it uses, if no request or message has that any more.
     orphan: Option<Buffer>,
-    /// Whether the buffer's memory handle is worth registering, once that has been decided.
-    pub registers: Option<bool>,
-    /// For a long buffer that has no memory handle.
-    pub one_off: Option<Box<Registrations>>,
+    /// The address of the buffer that was used last, and whether that is worth registering.
+    pub registers: Option<(usize, bool)>,
+    /// For long buffers that have no memory handle, by address.
+    pub one_offs: BTreeMap<usize, Box<Registrations>>,
     /// A put keeps its epoch open, so that a flush waits for it even when its request has ended.
     pub epoch: Option<u64>,
 }
@@ -49,8 +50,8 @@ pub(in crate::protocol) type Target = (u128, usize);
 pub(in crate::protocol) enum Cargo {
     /// A put's or a get's request.
     Transfer(Id),
-    /// An announced message.
-    Message(Id),
+    /// An announced message, from this offset on.
+    Message(Id, usize),
     /// A put that has no request, or none any more. The copy is for posting it again.
     Copy(Payload),
     /// Nobody, so it only has to drain.
@@ -119,7 +120,7 @@ impl Protocol {
             cargo,
             direction,
             target,
-            remote: remote.after(target.map_or(0, |(_, offset)| offset)),
+            remote,
             len,
             next: 0,
             redo: Vec::new(),
@@ -131,7 +132,7 @@ impl Protocol {
             lodger,
             orphan: None,
             registers: None,
-            one_off: None,
+            one_offs: BTreeMap::new(),
             epoch,
         });
         self.queue_haul(peer, id);
@@ -211,20 +212,19 @@ impl Protocol {
             return;
         }
         let trouble = hauls[id].trouble.or(hauls[id].rest().map(|_| Trouble::Refused));
-        let Haul { cargo, target, next, by_frames, lodger, orphan, one_off, epoch, .. } =
+        let Haul { cargo, target, next, by_frames, lodger, orphan, one_offs, epoch, .. } =
             hauls.remove(id);
-        self.deferred.extend(one_off.map(Deferred::Deregister));
+        self.deferred.extend(one_offs.into_values().map(Deferred::Deregister));
         self.drop_later(orphan.map_or(Owner::Caller, Owner::Buffer));
         if let Some(lodger) = lodger {
             self.quieten(lodger);
         }
         let mut fault = None;
         match cargo {
-            Cargo::Transfer(request) if by_frames && trouble.is_none() => {
-                self.finish_when_gone(peer, request)
+            Cargo::Transfer(request) => {
+                self.on_hauled(peer, request, trouble, (next > 0, by_frames))
             }
-            Cargo::Transfer(request) => self.on_hauled(peer, request, trouble, next > 0),
-            Cargo::Message(message) => self.on_pulled(peer, message, trouble.is_none()),
+            Cargo::Message(message, _) => self.on_pulled(peer, message, trouble.is_none()),
             Cargo::Copy(bytes) => {
                 fault =
                     trouble.zip(target).map(|(why, (name, _))| self.put_failure(peer, name, why));
@@ -234,16 +234,18 @@ impl Protocol {
             }
             Cargo::Abandoned => {}
         }
+        if !self.peers[peer].fences.is_empty() {
+            self.activate(peer);
+        }
         if let Some(epoch) = epoch {
             self.end_in_epoch(peer, epoch, fault.as_ref());
         }
     }
 
     fn put_failure(&mut self, peer: Id, name: u128, trouble: Trouble) -> Error {
-        let state = &mut self.peers[peer];
-        let error =
-            state.reason().cloned().unwrap_or_else(|| state.initiator.explain(name, trouble));
-        state.blame(error).during(Verb::Put.name()).having(Outcome::Unknown)
+        let reason = self.peers[peer].reason().cloned();
+        let error = reason.unwrap_or_else(|| self.explain(peer, name, trouble));
+        self.peers[peer].blame(error).during(Verb::Put.name()).having(Outcome::Unknown)
     }
 
     fn queue_haul(&mut self, peer: Id, id: Id) {

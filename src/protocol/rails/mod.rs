@@ -22,7 +22,7 @@ use self::path::Path;
 pub(super) use self::reaches::Reaches;
 pub(super) use self::register::{ONE_OFF, PAUSE, is_worth_registering};
 use super::table::Table;
-use super::{Id, Protocol};
+use super::{Direction, Id, Protocol};
 
 /// One peer's rails, and what is moving on them.
 #[derive(Default)]
@@ -30,10 +30,18 @@ pub(super) struct Rails {
     paths: Vec<Path>,
     hauls: Table<Haul>,
     flights: Slab<Flight>,
-    /// The messages whose guards are being checked, oldest first, each with its attempt.
-    validating: VecDeque<(Id, u64)>,
+    /// Those whose guards are being checked, oldest first.
+    validating: VecDeque<Checked>,
     /// A timer is watching hauls that must drain.
     watching: bool,
+}
+
+/// What has been read under a guard.
+pub(super) enum Checked {
+    /// With the attempt.
+    Message(Id, u64),
+    /// From a lease.
+    Get(Id),
 }
 
 impl Rails {
@@ -62,6 +70,10 @@ impl Rails {
         self.hauls.get(id).is_some()
     }
 
+    pub fn have_puts(&self) -> bool {
+        self.hauls.iter().any(|(_, haul)| haul.direction == Direction::Put)
+    }
+
     pub fn names(&self) -> Vec<String> {
         self.paths.iter().map(|path| path.rail.name().to_owned()).collect()
     }
@@ -87,18 +99,21 @@ impl Protocol {
         while let state = &mut *self.peers[peer]
             && !state.rails.validating.is_empty()
             && let Some(stood) = state.out.lane.validated()
-            && let Some((message, attempt)) = state.rails.validating.pop_front()
+            && let Some(checked) = state.rails.validating.pop_front()
         {
-            self.on_validated(message, attempt, stood);
+            match checked {
+                Checked::Message(message, attempt) => self.on_validated(message, attempt, stood),
+                Checked::Get(request) => self.on_lease_checked(peer, request, stood),
+            }
         }
     }
 
-    /// Asks whether a message that has been read was still on offer.
-    pub(super) fn validate(&mut self, peer: Id, message: Id, attempt: u64, ticket: &Ticket) {
+    /// Asks whether bytes that have been read were still on offer.
+    pub(super) fn validate(&mut self, peer: Id, checked: Checked, ticket: &Ticket) {
         let state = &mut *self.peers[peer];
         state.out.lane.validate(ticket);
         state.out.held = true;
-        state.rails.validating.push_back((message, attempt));
+        state.rails.validating.push_back(checked);
     }
 
     /// Drops the rails of an endpoint that has ended, after which nothing is in flight. The hauls

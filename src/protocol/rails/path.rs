@@ -8,6 +8,7 @@ use super::Rails;
 use super::read_back::ReadBacks;
 use crate::protocol::outlet::Outlet;
 use crate::protocol::timers::Timer;
+use crate::protocol::trace::Event;
 use crate::protocol::wire::Frame;
 use crate::protocol::{Direction, Id, Protocol};
 use crate::{Error, ErrorKind};
@@ -156,6 +157,10 @@ impl Protocol {
             Report::Ended(error) => {
                 let proved = error.is_none() && path.state != State::Proving;
                 path.state = if proved { State::Shut } else { State::Resting(self.now + REST) };
+                if let Some(cause) = error {
+                    let (peer, rail) = (state.info.remote, path.rail.name().to_owned());
+                    self.trace(|| Event::RailBroke { peer, rail, cause });
+                }
                 self.forgo_read_backs(peer, rail);
                 self.peers[peer].rails.paths[rail].shut = false;
             }

@@ -16,8 +16,9 @@ impl Reaches {
         self.0.iter().all(Option::is_none)
     }
 
-    pub fn after(self, offset: usize) -> Self {
-        Self(self.0.map(|reach| reach.map(|reach| reach.after(offset))))
+    /// Those on the rails that `other` has too.
+    pub fn common(self, other: &Self) -> Self {
+        Self(std::array::from_fn(|rail| other.0[rail].and(self.0[rail])))
     }
 
     pub fn encode(&self) -> SmallVec<[u8; LONGEST]> {

@@ -50,7 +50,7 @@ impl Protocol {
             Ok(devices) => devices.concat(),
             Err(error) => return self.fail(id, Error::system(ErrorKind::Io, &error)),
         };
-        let (bytes, registrar) = (slot.data.span(), self.context.registrar());
+        let (bytes, registrar) = (slot.data.span_at(0, usize::MAX), self.context.registrar());
         let results = slot.data.with_registrations(|registrations| {
             let wanted = devices.iter().filter(|_| registrations.area().len > 0);
             wanted.map(|device| registrations.keys(device, bytes, registrar)).collect::<Vec<_>>()

@@ -1,16 +1,19 @@
 //! Posting a haul's pieces, each on the rail that has least in flight.
 
+use std::ops::Range;
 use std::task::Poll;
 
-use ucp_transport::{Load, Memory, Piece, Reach, Registrations, Span};
+use ucp_transport::{Load, Piece, Reach, Registrar, Registrations, Span};
 
 use super::haul::{Flight, Haul, Target};
 use super::path::{Path, State};
 use super::{Cargo, Rails, Reaches, Trouble, is_worth_registering};
-use crate::memory::{self, Payload};
-use crate::protocol::jobs::{Progress, Queue};
+use crate::memory::{self, Held, Lodging, Payload};
+use crate::protocol::jobs::{PIECE_COST, Progress, Queue};
 use crate::protocol::peer::Peer;
-use crate::protocol::wire::Frame;
+use crate::protocol::request::Op;
+use crate::protocol::rma::Run;
+use crate::protocol::slots::Slots;
 use crate::protocol::{Direction, Id, Protocol};
 
 enum Choice {
@@ -44,28 +47,48 @@ impl Rails {
 }
 
 impl Haul {
-    /// How the device of `path` reaches `bytes`, the whole of this haul's. Until it does, they are
-    /// staged. `handle` has the registrations of their memory handle.
-    fn local(
-        &mut self,
-        path: &Path,
-        bytes: Span<'_>,
-        handle: Option<&Registrations>,
-        registrar: &ucp_transport::Registrar,
-    ) -> Option<Reach> {
-        let worth_it = || self.len > path.traits.staged && is_worth_registering(handle, self.len);
-        let registers = *self.registers.get_or_insert_with(worth_it);
-        if registers && handle.is_none() && self.one_off.is_none() {
-            let writes = self.direction == Direction::Get;
-            self.one_off = Some(Box::new(Registrations::new(bytes, writes, false, true)));
-        }
-        let (registrations, device) = (self.one_off.as_deref().or(handle)?, path.rail.device());
-        let keys = match registers.then(|| registrations.keys(device, bytes, registrar)) {
-            Some(Poll::Ready(keys)) => keys.ok(),
-            Some(Poll::Pending) => None,
-            None => registrations.existing(device, bytes),
+    /// The first run of its bytes at these positions.
+    fn run(&self, positions: Range<usize>, requests: &Slots) -> Run {
+        let (local, remote) = match self.cargo {
+            Cargo::Transfer(request) => return requests[request].run(positions),
+            Cargo::Message(_, start) => (start, 0),
+            _ => (0, self.target.map_or(0, |(_, offset)| offset)),
         };
-        keys.map(|keys| keys.local)
+        Run {
+            local: local + positions.start,
+            remote: remote + positions.start,
+            len: positions.len(),
+        }
+    }
+
+    /// How the device of `path` reaches the first byte of `buffer`. Until it does, that is staged.
+    fn local(&mut self, path: &Path, buffer: &Held, registrar: &Registrar) -> Option<Reach> {
+        let (bytes, device) = (buffer.whole()?, path.rail.device());
+        let (address, used) = (bytes.as_ptr().addr(), self.len.min(bytes.len()));
+        let mut reach = |handle: Option<&Registrations>| {
+            // A registration for one transfer must not cost more than that transfer.
+            let worth_it = || {
+                self.len > path.traits.staged
+                    && is_worth_registering(handle, used)
+                    && (handle.is_some() || bytes.len() / 4 <= used)
+            };
+            self.registers.take_if(|(last, _)| *last != address);
+            let registers = self.registers.get_or_insert_with(|| (address, worth_it())).1;
+            let new = || {
+                Box::new(Registrations::new(bytes, self.direction == Direction::Get, false, true))
+            };
+            let registrations = match handle {
+                None if registers => self.one_offs.entry(address).or_insert_with(new),
+                handle => handle?,
+            };
+            match registers.then(|| registrations.keys(device, bytes, registrar)) {
+                Some(Poll::Ready(keys)) => keys.ok(),
+                Some(Poll::Pending) => None,
+                None => registrations.existing(device, bytes),
+            }
+        };
+        let keys = buffer.with_registrations(|handle| reach(Some(handle)));
+        keys.unwrap_or_else(|| reach(None)).map(|keys| keys.local)
     }
 }
 
@@ -87,7 +110,7 @@ impl Protocol {
         }
         let haul = &mut self.peers[peer].rails.hauls[id];
         if haul.unposted().is_some() {
-            return Progress::More(moved);
+            return Progress::More(moved + PIECE_COST);
         }
         haul.has_job = false;
         self.settle_haul(peer, id);
@@ -99,39 +122,35 @@ impl Protocol {
         let Rails { paths, hauls, flights, .. } = &mut self.peers[peer].rails;
         let (path, haul) = (&mut paths[rail], &mut hauls[id]);
         let (range, direction, len) = (haul.unposted()?, haul.direction, haul.len);
-        let copies = direction == Direction::Put && len <= COPY_LIMIT;
-        let registrar = self.context.registrar();
-        let (bytes, local) = match (haul.lodger, &haul.cargo) {
-            (Some(lodger), _) => {
-                let data = &mut self.requests[lodger].data;
-                let bytes = data.span().part(0, len);
-                let mut local = |handle: Option<&_>| haul.local(path, bytes, handle, registrar);
-                let local = (!copies).then(|| {
-                    data.with_registrations(|it| local(Some(it))).unwrap_or_else(|| local(None))
-                });
-                let gets = direction == Direction::Get;
-                (
-                    if gets { Load::Get(data.span_mut()) } else { Load::Put(data.span()) },
-                    local.flatten(),
-                )
-            }
-            (None, &Cargo::Message(message)) => {
-                let storage = self.matching.storage(message)?;
-                let handle = storage.memory().map(Memory::registrations);
-                let local = haul.local(path, memory::bytes_of(storage), handle, registrar);
-                (Load::Get(memory::room_of(storage)), local)
-            }
-            (None, Cargo::Copy(bytes)) => (Load::Put(Span::new(bytes.bytes())), None),
-            (None, _) => unreachable!("a haul that has bytes to post has a buffer"),
+        let lodger = haul.lodger.map(|lodger| &self.requests[lodger]);
+        let run = haul.run(range.clone(), &self.requests);
+        let (remote, run) = match lodger.and_then(|slot| slot.through_lease(run)) {
+            Some((gate, run)) => (gate.reaches.0[rail].expect("the lease has this rail"), run),
+            None => (remote, run),
         };
-        let max = if local.is_some() { path.traits.chunk } else { path.traits.staged };
-        let range = range.start..range.end.min(range.start + max);
-        let piece = Piece {
-            id: flights.vacant_key(),
-            bytes: bytes.part(range.start, range.len()),
-            local: local.map(|local| local.after(range.start)),
-            remote: remote.after(range.start),
+        let is_plain = lodger.is_none_or(|slot| !slot.is_scattered() && !slot.data.is_list());
+        let copies = direction == Direction::Put && len <= COPY_LIMIT && is_plain;
+        let data = match (lodger, &haul.cargo) {
+            (Some(slot), _) => Some(Lodging::from(&slot.data)),
+            (None, &Cargo::Message(message, _)) => Some(self.matching.storage(message)?),
+            (None, _) => None,
         };
+        let local = data.as_ref().filter(|_| !copies).and_then(|data| {
+            let (start, buffer) = data.part_at(run.local);
+            Some(haul.local(path, buffer, self.context.registrar())?.after(run.local - start))
+        });
+        let max = run.len.min(if local.is_some() { path.traits.chunk } else { path.traits.staged });
+        let bytes = match (&data, &haul.cargo, direction) {
+            (Some(data), _, Direction::Get) => Load::Get(data.room_at(run.local, max)),
+            (Some(data), _, Direction::Put) => Load::Put(data.span_at(run.local, max)),
+            (None, Cargo::Copy(bytes), _) => {
+                Load::Put(Span::new(bytes.bytes()).part(run.local, max))
+            }
+            (None, ..) => unreachable!("a haul that has bytes to post has a buffer"),
+        };
+        let range = range.start..range.start + bytes.span().len();
+        let piece =
+            Piece { id: flights.vacant_key(), bytes, local, remote: remote.after(run.remote) };
         if !memory::post(&mut *path.rail, piece) {
             return None;
         }
@@ -142,7 +161,7 @@ impl Protocol {
         haul.flying += 1;
         (path.load, path.posted) = (path.load + range.len(), true);
         flights.insert(Flight { haul: id, rail, range: range.clone() });
-        if let (&Cargo::Transfer(request), true) = (&haul.cargo, copies && len <= max) {
+        if let (&Cargo::Transfer(request), true) = (&haul.cargo, copies && range.len() == len) {
             self.outlive(peer, id, request);
         }
         Some(range.len())
@@ -150,7 +169,10 @@ impl Protocol {
 
     /// Ends the request of a short put that has been posted, whose bytes the rail has copied.
     fn outlive(&mut self, peer: Id, id: Id, request: Id) {
-        let bytes = Payload::copy_of(self.requests[request].data.span(), &mut self.recycler);
+        let bytes = Payload::copy_of(
+            self.requests[request].data.span_at(0, usize::MAX),
+            &mut self.recycler,
+        );
         self.peers[peer].rails.hauls[id].cargo = Cargo::Copy(bytes);
         self.evict_lodger(peer, id);
         self.finish(request);
@@ -172,14 +194,17 @@ impl Protocol {
     fn put_in_frame(&mut self, peer: Id, id: Id) -> Option<usize> {
         let Peer { rails, out, .. } = &mut *self.peers[peer];
         let haul = &mut rails.hauls[id];
-        let bytes = match &haul.cargo {
-            Cargo::Copy(bytes) => Span::new(bytes.bytes()),
-            _ => self.requests[haul.lodger?].data.span(),
-        };
         let (range, (name, start), epoch) = (haul.unposted()?, haul.target?, haul.epoch?);
-        let piece = bytes.part(range.start, range.len().min(out.traits.chunk));
-        let frame = Frame::Put { name, offset: start + range.start, end: start + haul.len, epoch };
-        let len = out.send_counted(frame, piece).then_some(piece.len())?;
+        let (data, end) = match &haul.cargo {
+            Cargo::Copy(bytes) => (Lodging::from(bytes.bytes()), start + haul.len),
+            _ => {
+                let slot = &self.requests[haul.lodger?];
+                let Op::Transfer(transfer) = &slot.op else { unreachable!("it is a put") };
+                (Lodging::from(&slot.data), transfer.end)
+            }
+        };
+        let len =
+            out.send_put((name, end, epoch), &data, haul.run(range.clone(), &self.requests))?;
         haul.advance(range.start + len);
         Some(len)
     }

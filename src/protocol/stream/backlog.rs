@@ -69,18 +69,16 @@ impl Backlog {
         moved
     }
 
-    /// Puts bytes back at the front.
-    pub fn unpop(&mut self, bytes: Span<'_>, recycler: &mut Recycler) {
-        self.len += bytes.len();
-        let first = match self.blocks.front_mut().filter(|first| first.start >= bytes.len()) {
-            Some(first) => first,
-            None => {
-                let bytes = recycler.take(bytes.len());
-                self.blocks.push_front_mut(Block { start: bytes.len(), end: bytes.len(), bytes })
-            }
-        };
-        first.start -= bytes.len();
-        SpanMut::new(&mut first.bytes[first.start..]).fill(bytes);
+    /// Makes room for `len` bytes at the front, which the caller must fill.
+    pub fn unpop(&mut self, len: usize, recycler: &mut Recycler) -> SpanMut<'_> {
+        self.len += len;
+        if self.blocks.front().is_none_or(|first| first.start < len) {
+            let bytes = recycler.take(len);
+            self.blocks.push_front(Block { start: bytes.len(), end: bytes.len(), bytes });
+        }
+        let first = &mut self.blocks[0];
+        first.start -= len;
+        SpanMut::new(&mut first.bytes).part(first.start, len)
     }
 
     /// Drops everything, and returns how much that was.

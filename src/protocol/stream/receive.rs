@@ -68,12 +68,11 @@ impl Inbound {
 }
 
 impl Slot {
-    /// A stream receive's state, and the part of its buffer that is still empty.
+    /// A stream receive's state, and its buffers.
     #[inline]
-    fn stream_room(&mut self) -> Option<(&mut Receive, SpanMut<'_>)> {
+    fn stream_receive(&mut self) -> Option<(&mut Receive, &Held)> {
         let Op::StreamReceive(receive) = &mut self.op else { return None };
-        let room = self.data.span_mut().part(receive.filled, usize::MAX);
-        Some((receive, room))
+        Some((receive, &self.data))
     }
 
     /// Whether it is a stream receive that is waiting for bytes, or holds some.
@@ -84,10 +83,11 @@ impl Slot {
 
 impl Protocol {
     #[inline(always)]
-    pub fn stream_recv(&mut self, peer: Id, mut data: Held, all: bool) -> Posted<Reading> {
+    pub fn stream_recv(&mut self, peer: Id, data: Held, all: bool) -> Posted<Reading> {
         let inbound = &self.peers[peer].stream_in;
         let first = inbound.receives.is_empty() && !inbound.untaken && !inbound.hoarding;
-        let filled = if first { self.read_early(peer, data.span_mut()) } else { 0 };
+        let early = first && !data.is_list();
+        let filled = if early { self.read_early(peer, data.room_at(0, usize::MAX)) } else { 0 };
         if filled > 0 && (!all || filled == data.len()) {
             let state = &mut *self.peers[peer];
             (state.stream_in.untaken, state.holds) = (true, state.holds + 1);
@@ -196,8 +196,8 @@ impl Protocol {
     /// Returns whether the receive has ended.
     fn fill_receive(&mut self, peer: Id, id: Id) -> bool {
         let inbound = &mut self.peers[peer].stream_in;
-        let Some((receive, room)) = self.requests[id].stream_room() else { return false };
-        let wanted = room.len();
+        let Some((receive, data)) = self.requests[id].stream_receive() else { return false };
+        let wanted = data.len() - receive.filled;
         if inbound.hoarding {
             inbound.hoarding =
                 receive.all && inbound.end.is_none() && inbound.backlog.len() < wanted;
@@ -207,7 +207,9 @@ impl Protocol {
                 return false;
             }
         }
-        let moved = inbound.backlog.pop(room, &mut self.recycler);
+        let end = receive.filled + wanted.min(inbound.backlog.len());
+        let pop = |room| inbound.backlog.pop(room, &mut self.recycler);
+        let moved = data.rooms(receive.filled..end).map(pop).sum();
         receive.filled += moved;
         let Receive { filled, all } = *receive;
         let failure = match &inbound.end {
@@ -242,9 +244,9 @@ impl Protocol {
         let reader = self.next_reader(peer);
         let state = &mut *self.peers[peer];
         let (lane, backlog) = (&mut *state.out.lane, &mut state.stream_in.backlog);
-        let Some((id, (receive, room))) = reader
+        let Some((id, (receive, data))) = reader
             .filter(|_| backlog.is_empty())
-            .and_then(|id| Some((id, self.requests[id].stream_room()?)))
+            .and_then(|id| Some((id, self.requests[id].stream_receive()?)))
         else {
             if self.delivered && backlog.is_empty() {
                 return None;
@@ -256,10 +258,13 @@ impl Protocol {
             }
             return Some(moved);
         };
-        let wanted = room.len();
-        let moved = write(lane, room.part(0, len));
+        let room = data.room_at(receive.filled, len);
+        let offered = room.len();
+        let moved = write(lane, room);
         receive.filled += moved;
-        if moved == wanted || (!receive.all && moved > 0) {
+        // The next buffer of a list takes the rest of what is arriving.
+        let goes_on = receive.all || (moved == offered && moved < len) || receive.filled == 0;
+        if receive.filled == data.len() || !goes_on {
             self.finish(id);
             self.delivered = true;
         }
@@ -367,7 +372,7 @@ impl Protocol {
     }
 
     pub(in crate::protocol) fn cancel_stream_receive(&mut self, peer: Id, id: Id, error: Error) {
-        let filled = self.requests[id].stream_room().map_or(0, |(receive, _)| receive.filled);
+        let filled = self.requests[id].stream_receive().map_or(0, |(receive, _)| receive.filled);
         self.fail(id, error.having(outcome(filled)));
         self.fill_stream(peer);
     }
@@ -378,9 +383,8 @@ impl Protocol {
         if let Op::StreamReceive(Receive { filled: filled @ 1.., .. }) =
             std::mem::replace(&mut slot.op, Op::Waiting)
         {
-            let bytes = slot.data.span().part(0, filled);
             let inbound = &mut self.peers[peer].stream_in;
-            inbound.backlog.unpop(bytes, &mut self.recycler);
+            slot.data.copy_to(inbound.backlog.unpop(filled, &mut self.recycler));
             inbound.hoarding = filled > BYTES_PER_TURN;
             self.store_again(peer, Class::Stream, filled);
         }

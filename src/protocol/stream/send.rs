@@ -8,6 +8,7 @@ use ucp_transport::Span;
 use crate::memory::Held;
 use crate::protocol::credit::Class;
 use crate::protocol::jobs::COPY_CHUNK;
+use crate::protocol::outlet::MAX_SPANS;
 use crate::protocol::peer::Peer;
 use crate::protocol::request::Op;
 use crate::protocol::service::BYTES_PER_TURN;
@@ -73,7 +74,7 @@ impl Peer {
 impl Protocol {
     #[inline]
     pub fn stream_send(&mut self, peer: Id, data: Held) -> Posted<()> {
-        if self.peers[peer].send_stream_now(data.span()) {
+        if data.whole().is_some_and(|bytes| self.peers[peer].send_stream_now(bytes)) {
             return self.leave(Verb::StreamSend, peer, data);
         }
         Posted::Slot(self.queue_stream(Verb::StreamSend, peer, data))
@@ -119,45 +120,52 @@ impl Protocol {
                 state.stream_out.queue.pop_front();
                 continue;
             };
+            if state.fences.holds(id, slot) {
+                break;
+            }
             let Op::StreamSend(send) = &mut slot.op else { unreachable!("it is queued") };
             let Peer { out, stream_out: stream, credits, .. } = state;
-            let (bytes, credit) = (slot.data.span(), &mut credits[Class::Stream].available);
-            if *credit == 0 && send.sent < bytes.len() {
+            let (data, credit) = (&slot.data, &mut credits[Class::Stream].available);
+            if *credit == 0 && send.sent < data.len() {
                 break;
             }
             if copied >= BYTES_PER_TURN {
                 self.activate(peer);
                 break;
             }
-            let long =
-                out.traits.direct.is_some() && !stream.unreadable && bytes.len() > out.traits.eager;
-            if long && send.sent == 0 && slot.grant.is_none() {
+            // One grant counts what has been claimed of a send, so a list is never lent.
+            let long = |bytes: &Span<'_>| bytes.len() > out.traits.eager && !stream.unreadable;
+            if out.traits.direct.is_some()
+                && send.sent == 0
+                && slot.grant.is_none()
+                && let Some(bytes) = data.whole().filter(long)
+            {
                 slot.grant = out.lane.lend(bytes, self.context.pool().arena_of(bytes).as_ref());
             }
             if slot.grant.is_none() && !stream.waiting.is_empty() {
                 break;
             }
             let max = if slot.grant.is_some() { COPY_CHUNK } else { out.traits.chunk };
-            let piece = bytes.part(send.sent, max.min(*credit));
-            let (from, len) = (send.sent, piece.len());
+            let (from, len) = (send.sent, max.min(*credit).min(data.len() - send.sent));
             let taken = match &slot.grant {
                 _ if slot.verb == Verb::StreamShutdown => {
-                    out.send_counted(Frame::StreamEnd { cut: false }, Span::EMPTY)
+                    out.send_counted(Frame::StreamEnd { cut: false }, Span::EMPTY).then_some(0)
                 }
                 Some(grant) => {
                     let ticket = grant.ticket().after(from as u64);
-                    out.signal(Frame::StreamLent { from, len, ticket })
+                    out.signal(Frame::StreamLent { from, len, ticket }).then_some(len)
                 }
-                None => out.send_counted(Frame::Stream {}, piece),
+                None => {
+                    let spans = data.spans(from..from + len).take(MAX_SPANS);
+                    out.send_spans(Frame::Stream {}, spans).inspect(|_| out.sent += 1)
+                }
             };
-            if !taken {
-                break;
-            }
+            let Some(len) = taken else { break };
             *credit -= len;
             send.sent += len;
             stream.lent += u64::from(slot.grant.is_some());
             copied += if slot.grant.is_some() { 0 } else { len };
-            if send.sent < bytes.len() {
+            if send.sent < data.len() {
                 continue;
             }
             stream.queue.pop_front();

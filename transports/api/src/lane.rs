@@ -1,9 +1,10 @@
 //! One reliable, ordered, two-way path to a peer.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 
-use crate::{Arena, Header, Incoming, Rail, Span, SpanMut, Token};
+use crate::{Arena, Header, Incoming, Rail, Span, SpanMut, Token, Update};
 
 /// Carries frames to and from one peer. No method waits for the peer, and none keeps a span after it
 /// returns, which is why an abort never has to wait for a lane.
@@ -26,6 +27,17 @@ pub trait Lane: Send {
     /// promises a [`flush`](Self::flush) soon. A broken lane is full, and `peek` says why.
     fn send(&mut self, header: &Header, payload: Span<'_>, more: bool) -> Sent;
 
+    /// The same, for a payload that lies in several places.
+    fn send_list(&mut self, header: &Header, payload: &[Span<'_>], more: bool) -> Sent {
+        thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+        let mut bytes = SCRATCH.try_with(Cell::take).unwrap_or_default();
+        bytes.clear();
+        payload.iter().for_each(|span| span.append_to(&mut bytes));
+        let sent = self.send(header, Span::new(&bytes), more);
+        let _ = SCRATCH.try_with(|scratch| scratch.set(bytes));
+        sent
+    }
+
     /// Pushes out held frames, and returns whether none is left.
     fn flush(&mut self) -> bool;
 
@@ -46,6 +58,20 @@ pub trait Lane: Send {
     /// Moves the next bytes of the front frame's payload, and returns their number. A payload of
     /// at most [`Traits::eager`] bytes is there in full; a longer one may come in pieces.
     fn read(&mut self, into: SpanMut<'_>) -> usize;
+
+    /// The same, into several places in order. None is empty, and together they are no longer than
+    /// the rest of the payload.
+    fn read_list(&mut self, into: &mut [SpanMut<'_>]) -> usize {
+        let mut total = 0;
+        for room in into {
+            let moved = self.read(room.reborrow());
+            total += moved;
+            if moved < room.len() {
+                break;
+            }
+        }
+        total
+    }
 
     /// Discards the rest of the front frame.
     fn skip(&mut self);
@@ -97,6 +123,17 @@ pub trait Lane: Send {
         _from: Span<'_>,
         _whole: usize,
     ) -> Result<(), Denied> {
+        Err(Denied::Unavailable(io::ErrorKind::Unsupported.into()))
+    }
+
+    /// Updates a word of the peer's memory, atomically for every processor, and returns what it was.
+    /// None if the word is not aligned.
+    fn update(
+        &mut self,
+        _at: &Ticket,
+        _offset: u64,
+        _update: &Update,
+    ) -> Result<Option<u64>, Denied> {
         Err(Denied::Unavailable(io::ErrorKind::Unsupported.into()))
     }
 

@@ -16,6 +16,7 @@ mod lane;
 mod memory;
 mod rail;
 mod span;
+mod update;
 
 pub use driver::{
     Acceptor, Counter, Driver, Network, Opening, Socket, Token, Transport, Turn, Wake,
@@ -30,3 +31,4 @@ pub use memory::{
 };
 pub use rail::{Card, Fate, Load, MAX_RAILS, Piece, Rail, RailTraits, Report};
 pub use span::{Span, SpanMut};
+pub use update::{Operator, Update};

@@ -137,7 +137,7 @@ impl Grant for ShmGrant {
     }
 
     fn is_quiet(&self) -> bool {
-        // Pairs with the store that ends `Remote::put`.
+        // Pairs with the store that ends `Remote::write`.
         let writing = || self.link.segment.own().writing.load(Acquire) == self.ticket.stamp;
         !self.writable || (self.fenced && !writing()) || self.link.peer_has_left()
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use rustix::net::{Shutdown, shutdown};
 use ucp_transport::{
     Arena, Denied, Direct, Epoll, Grant, Header, Incoming, Lane, Sent, Span, SpanMut, Ticket,
-    Token, Traits, has_hung_up, is_readable, malformed,
+    Token, Traits, Update, has_hung_up, is_readable, malformed,
 };
 
 use crate::channel::{Channel, Note, departed};
@@ -66,6 +66,17 @@ impl ShmLane {
             doorbell,
             home,
         }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, header: &Header, payload: &[Span<'_>]) -> Sent {
+        let own = self.link.segment.own();
+        if self.ended.is_some() || !self.writer.write(own, header, payload) {
+            self.refused = true;
+            return Sent::Full;
+        }
+        self.wake_if(&own.reader_parked);
+        Sent::Gone
     }
 
     /// Wakes the peer if it has set `parked`, after a store that it is waiting for.
@@ -164,13 +175,11 @@ impl Lane for ShmLane {
     }
 
     fn send(&mut self, header: &Header, payload: Span<'_>, _more: bool) -> Sent {
-        let own = self.link.segment.own();
-        if self.ended.is_some() || !self.writer.write(own, header, payload) {
-            self.refused = true;
-            return Sent::Full;
-        }
-        self.wake_if(&own.reader_parked);
-        Sent::Gone
+        self.write(header, &[payload])
+    }
+
+    fn send_list(&mut self, header: &Header, payload: &[Span<'_>], _more: bool) -> Sent {
+        self.write(header, payload)
     }
 
     fn flush(&mut self) -> bool {
@@ -243,7 +252,13 @@ impl Lane for ShmLane {
         whole: usize,
     ) -> Result<(), Denied> {
         self.receive_arena(to)?;
-        self.remote.put(&self.link, to, offset, from, whole)
+        let fill = |mut room: SpanMut<'_>| _ = room.fill_piece(from, whole);
+        self.remote.write(&self.link, to, (offset, from.len()), fill)
+    }
+
+    fn update(&mut self, at: &Ticket, offset: u64, update: &Update) -> Result<Option<u64>, Denied> {
+        self.receive_arena(at)?;
+        self.remote.write(&self.link, at, (offset, update.size()), |mut word| word.update(update))
     }
 
     fn claim(&mut self, ticket: &Ticket, len: u64) -> bool {

@@ -81,25 +81,24 @@ impl Remote {
         check(link, ticket).and(copied)
     }
 
+    /// Runs `write` on `len` of the peer's bytes, while a revoke would wait for it.
     #[inline]
-    pub fn put(
+    pub fn write<R>(
         &self,
         link: &Link,
         ticket: &Ticket,
-        offset: u64,
-        from: Span<'_>,
-        whole: usize,
-    ) -> Result<(), Denied> {
+        (offset, len): (u64, usize),
+        write: impl FnOnce(SpanMut<'_>) -> R,
+    ) -> Result<R, Denied> {
         let writing = &link.segment.peer().writing;
         writing.store(ticket.stamp, Relaxed);
         barrier::light(link.asymmetric);
         let result = check(link, ticket).and_then(|()| {
-            let address = ticket.address.wrapping_add(offset);
-            let to = self.locate(Place::of(ticket).arena, address, from.len())?;
+            let to =
+                self.locate(Place::of(ticket).arena, ticket.address.wrapping_add(offset), len)?;
             // SAFETY: `locate` found the range inside a mapping, which `self` keeps, and to which
             // this process forms no reference.
-            unsafe { SpanMut::from_raw(to, from.len()) }.fill_piece(from, whole);
-            Ok(())
+            Ok(write(unsafe { SpanMut::from_raw(to, len) }))
         });
         writing.store(0, Release);
         result

@@ -84,11 +84,12 @@ pub(crate) struct Writer {
 
 impl Writer {
     /// Writes a frame, and returns whether there was room.
-    #[inline]
-    pub fn write(&mut self, half: &Half, header: &Header, payload: Span<'_>) -> bool {
-        assert!(payload.len() <= MAX_PAYLOAD);
+    #[inline(always)]
+    pub fn write(&mut self, half: &Half, header: &Header, payload: &[Span<'_>]) -> bool {
+        let len = payload.iter().map(|span| span.len()).sum();
+        assert!(len <= MAX_PAYLOAD);
         let words = header.words();
-        let (offset, after) = self.next.place(words.len(), payload.len());
+        let (offset, after) = self.next.place(words.len(), len);
         if !self.has_room(after) {
             // Pairs with the stores in `Reader::publish`.
             let [slots, bytes] = half.consumed.each_ref().map(|count| count.load(Acquire));
@@ -98,12 +99,16 @@ impl Writer {
             }
         }
         // SAFETY: `place` keeps the range inside `half`, where all is atomics and cells.
-        unsafe { SpanMut::from_raw(at(half, offset), payload.len()) }.fill(payload);
+        let mut room = unsafe { SpanMut::from_raw(at(half, offset), len) };
+        for span in payload {
+            let filled = room.fill(*span);
+            room = room.part(filled, usize::MAX);
+        }
         let [lead, rest @ ..] = &self.next.slot(half).0;
         for (to, &word) in rest.iter().zip(words) {
             to.store(word, Relaxed);
         }
-        lead.store(header.lead(payload.len()) | self.next.lap(), Release);
+        lead.store(header.lead(len) | self.next.lap(), Release);
         let used = after.bytes - std::mem::replace(&mut self.next, after).bytes;
         claim_line(Cursor { slots: after.slots + AHEAD, ..after }.slot(half).0.as_ptr().cast());
         // The next payload will probably be like this one.

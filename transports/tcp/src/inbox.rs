@@ -63,20 +63,34 @@ impl Inbox {
                 return self.ended.take().map_or(Ok(false), Err);
             }
             let max = if self.in_bulk && self.unwanted == 0 { LOOK_AHEAD } else { CAPACITY };
-            self.receive(fd, spares, &SpanMut::new(&mut []), max);
+            self.receive(fd, spares, &[], max);
         }
     }
 
-    pub fn read(&mut self, fd: BorrowedFd<'_>, spares: &Spares, into: SpanMut<'_>) -> usize {
-        let Some(Incoming { len, done, .. }) = self.front else { return 0 };
-        let left = len - done;
-        let mut into = into.part(0, left);
-        let mut moved = into.fill(Span::new(self.buffered()));
-        self.used += moved;
-        if moved < into.len() && self.readable {
-            let look_ahead = if into.len() == left { LOOK_AHEAD } else { 0 };
-            let rest = into.part(moved, left);
-            moved += self.receive(fd, spares, &rest, look_ahead).min(rest.len());
+    /// `into` is used up.
+    #[inline]
+    pub fn read(
+        &mut self,
+        fd: BorrowedFd<'_>,
+        spares: &Spares,
+        mut into: &mut [SpanMut<'_>],
+    ) -> usize {
+        let Some(left) = self.front.as_ref().map(Incoming::left) else { return 0 };
+        let mut moved = 0;
+        while let [room, ..] = into {
+            let filled = room.fill(Span::new(self.buffered()).part(0, left - moved));
+            (self.used, moved) = (self.used + filled, moved + filled);
+            *room = std::mem::replace(room, SpanMut::new(&mut [])).part(filled, left - moved);
+            if !room.is_empty() {
+                break;
+            }
+            into = &mut into[1..];
+        }
+        if !into.is_empty() && self.readable {
+            let rest = &into[..into.len().min(sys::MAX_SPANS)];
+            let wanted = rest.iter().map(SpanMut::len).sum();
+            let look_ahead = if moved + wanted == left { LOOK_AHEAD } else { 0 };
+            moved += self.receive(fd, spares, rest, look_ahead).min(wanted);
         }
         match &mut self.front {
             Some(front) if moved < left => front.done += moved,
@@ -118,7 +132,7 @@ impl Inbox {
         &mut self,
         fd: BorrowedFd<'_>,
         spares: &Spares,
-        direct: &SpanMut<'_>,
+        direct: &[SpanMut<'_>],
         max: usize,
     ) -> usize {
         if self.staged.capacity() == 0 {
@@ -135,7 +149,8 @@ impl Inbox {
             }
             Ok(len) => {
                 // After a short read the socket is empty, and new bytes bring a new event.
-                self.readable = self.hung_up || len == direct.len() + max;
+                self.readable =
+                    self.hung_up || len == direct.iter().map(SpanMut::len).sum::<usize>() + max;
                 return len;
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}

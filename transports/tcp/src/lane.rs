@@ -68,6 +68,10 @@ impl Lane for TcpLane {
     }
 
     fn send(&mut self, header: &Header, payload: Span<'_>, more: bool) -> Sent {
+        self.outbox.send(&self.socket, &self.shared.spares, header, &[payload], more)
+    }
+
+    fn send_list(&mut self, header: &Header, payload: &[Span<'_>], more: bool) -> Sent {
         self.outbox.send(&self.socket, &self.shared.spares, header, payload, more)
     }
 
@@ -90,6 +94,10 @@ impl Lane for TcpLane {
     }
 
     fn read(&mut self, into: SpanMut<'_>) -> usize {
+        self.inbox.read(self.socket.as_fd(), &self.shared.spares, &mut [into])
+    }
+
+    fn read_list(&mut self, into: &mut [SpanMut<'_>]) -> usize {
         self.inbox.read(self.socket.as_fd(), &self.shared.spares, into)
     }
 

@@ -27,12 +27,13 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
+    #[inline]
     pub fn send(
         &mut self,
         socket: &Socket,
         spares: &Spares,
         header: &Header,
-        payload: Span<'_>,
+        payload: &[Span<'_>],
         more: bool,
     ) -> Sent {
         if self.blocked || (self.staged.len() >= BATCH && !self.drain(socket, true)) {
@@ -42,20 +43,23 @@ impl Outbox {
         if self.staged.capacity() == 0 {
             self.staged = spares.take();
         }
-        let start = self.staged.len();
-        self.staged.extend_from_slice(&header.lead(payload.len()).to_le_bytes());
+        let (start, len) = (self.staged.len(), payload.iter().map(|span| span.len()).sum());
+        self.staged.extend_from_slice(&header.lead(len).to_le_bytes());
         for word in header.words() {
             self.staged.extend_from_slice(&word.to_le_bytes());
         }
         let mut taken = 0;
-        if payload.len() > COPY_LIMIT {
+        if len > COPY_LIMIT.max(payload.len() * COPY_LIMIT_PER_SPAN) {
             taken = self.write(socket, payload, hold);
             if self.blocked {
                 self.staged.truncate(start);
                 return Sent::Full;
             }
         }
-        payload.part(taken, usize::MAX).append_to(&mut self.staged);
+        for span in payload {
+            span.part(taken, usize::MAX).append_to(&mut self.staged);
+            taken = taken.saturating_sub(span.len());
+        }
         if !hold && self.flush(socket, spares) { Sent::Gone } else { Sent::Held }
     }
 
@@ -88,15 +92,15 @@ impl Outbox {
     /// Writes what is staged, and returns whether all of it went.
     fn drain(&mut self, socket: &Socket, more: bool) -> bool {
         while self.written < self.staged.len() && !self.blocked {
-            self.write(socket, Span::EMPTY, more);
+            self.write(socket, &[], more);
         }
         self.written == self.staged.len() && self.broken.is_none()
     }
 
     /// One write of what is staged and then of `payload`. Returns how much of `payload` went.
-    fn write(&mut self, socket: &Socket, payload: Span<'_>, more: bool) -> usize {
-        let staged = Span::new(&self.staged[self.written..]);
-        match sys::send(socket.as_fd(), [staged, payload], more) {
+    fn write(&mut self, socket: &Socket, payload: &[Span<'_>], more: bool) -> usize {
+        let staged = &self.staged[self.written..];
+        match sys::send(socket.as_fd(), staged, payload, more) {
             Ok(len) => {
                 let beyond = len.checked_sub(staged.len());
                 self.corked = more;
@@ -121,6 +125,8 @@ impl Outbox {
 
 /// Payloads up to this size are cheaper to copy than to give a system call of their own.
 const COPY_LIMIT: usize = 16 << 10;
+/// The same for the spans of a list, on average.
+const COPY_LIMIT_PER_SPAN: usize = 256;
 /// How much is staged before it is written without waiting for a flush.
 const BATCH: usize = 128 << 10;
 /// Shorter than any round trip, so that a reply never counts as part of a burst.

@@ -4,24 +4,36 @@ use std::collections::BTreeMap;
 
 use ucp_transport::{Incoming, SpanMut};
 
+use super::lists::Pattern;
 use super::matching::{Body, Matching, Message};
-use super::{Landing, Loan, Receive};
-use crate::memory::{self, Payload};
-use crate::protocol::credit::{Class, MESSAGE_OVERHEAD};
+use super::{Head, Kind, Loan, Receive};
+use crate::memory::{Lodging, Payload};
+use crate::protocol::credit::{Class, MESSAGE_OVERHEAD, active_cost};
 use crate::protocol::request::Op;
 use crate::protocol::service::Step;
 use crate::protocol::slots::Slots;
 use crate::protocol::wire::Frame;
-use crate::protocol::{Id, Protocol};
+use crate::protocol::{Id, Protocol, Verb};
 use crate::{Buffer, EndpointId, Envelope, Error, ErrorKind};
 
-/// One peer's announced messages that are not all here.
+/// One peer's messages that it is waiting to hear of.
 #[derive(Default)]
 pub(in crate::protocol) struct Inbound {
     pub(super) announced: BTreeMap<u64, Id>,
-    next_seq: u64,
+    pub(super) next_seq: u64,
+    /// That of the next active message to be announced, and its size once it is whole.
+    pub(super) head: Option<(Box<Head>, usize)>,
     /// Those in this range are awaited by the sender's flush, and may not be moving yet.
     hastened: std::ops::Range<u64>,
+}
+
+/// How a send ends that has waited for its receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::protocol) enum Verdict {
+    Taken,
+    TooLarge,
+    Rejected,
+    Recalled,
 }
 
 /// A message whose bytes are still with its sender.
@@ -31,12 +43,12 @@ pub(super) struct Remote {
     pub storage: Option<Buffer>,
     /// How to read them, unless they must come in frames.
     pub loan: Option<Loan>,
-    /// The sender has answered a fetch with a loan, which it may do once.
-    pub lent_late: bool,
+    /// Whether a fetch may be answered with a loan. It may not once one has failed.
+    pub may_borrow: bool,
     /// The haul that is reading them.
     pub haul: Option<Id>,
     /// How many have come, if they are coming.
-    done: Option<usize>,
+    pub done: Option<usize>,
     /// Tells this transfer's frames from those of one that was abandoned.
     pub attempt: u64,
 }
@@ -45,12 +57,31 @@ impl Remote {
     pub fn is_moving(&self) -> bool {
         self.done.is_some()
     }
+
+    /// The frame that asks for the bytes `from` an offset on.
+    pub fn fetch(&mut self, from: usize) -> Frame {
+        self.done = Some(from);
+        Frame::Fetch { seq: self.seq, attempt: self.attempt, from, lend: self.may_borrow }
+    }
+}
+
+impl Inbound {
+    pub(super) fn check_turn(&self, seq: u64) -> Result<(), Error> {
+        let due = seq == self.next_seq;
+        if due { Ok(()) } else { Err(Error::protocol("an announcement out of sequence")) }
+    }
+
+    /// Notes the message whose turn it is.
+    pub(super) fn add(&mut self, message: Id) {
+        self.announced.insert(self.next_seq, message);
+        self.next_seq += 1;
+    }
 }
 
 impl Matching {
     /// Where a message's bytes go, if not to a receive's buffer.
-    pub fn storage(&mut self, message: Id) -> Option<&mut Buffer> {
-        self.messages[message].remote()?.storage.as_mut()
+    pub fn storage(&mut self, message: Id) -> Option<Lodging<'_>> {
+        self.messages[message].remote()?.storage.as_mut().map(Lodging::from)
     }
 }
 
@@ -62,15 +93,15 @@ impl Message {
     /// The transfer's state and its destination, if one is under way.
     pub(super) fn transfer<'a>(
         &'a mut self,
-        requests: &'a mut Slots,
-    ) -> Option<(&'a mut usize, Option<&'a Loan>, u64, SpanMut<'a>)> {
+        requests: &'a Slots,
+    ) -> Option<(&'a mut usize, Option<&'a Loan>, u64, Lodging<'a>)> {
         let Body::Remote(remote) = &mut self.body else { return None };
         let done = remote.done.as_mut()?;
         let into = match &mut remote.storage {
-            Some(storage) => memory::room_of(storage),
-            None => requests[self.receive?].data.span_mut(),
+            Some(storage) => storage.into(),
+            None => (&requests[self.receive?].data).into(),
         };
-        Some((done, remote.loan.as_ref(), remote.attempt, into.part(0, self.envelope.len)))
+        Some((done, remote.loan.as_ref(), remote.attempt, into))
     }
 }
 
@@ -79,34 +110,32 @@ impl Protocol {
         &mut self,
         peer: Id,
         seq: u64,
-        tag: u64,
+        (tag, kind): (u64, Kind),
         len: usize,
         loan: Option<Loan>,
     ) -> Result<(), Error> {
-        if seq != self.peers[peer].tagged_in.next_seq {
-            return Err(Error::protocol("an announcement out of sequence"));
-        }
-        self.check_credit(peer, Class::Announced, 1)?;
-        self.spend(peer, Class::Announced, 1, true);
+        self.peers[peer].messages_in.check_turn(seq)?;
+        let head = (kind == Kind::Active).then(|| self.take_head(peer, len)).transpose()?;
+        let credit = head.as_ref().map_or(0, |head| active_cost(head.bytes.len(), 0));
+        let (class, cost) =
+            if head.is_some() { (Class::Active, credit) } else { (Class::Announced, 1) };
+        self.check_credit(peer, class, cost)?;
+        self.spend(peer, class, cost, true);
         let remote = Remote {
             seq,
             storage: None,
             loan,
-            lent_late: false,
+            may_borrow: true,
             haul: None,
             done: None,
             attempt: 0,
         };
-        let message = self.matching.messages.insert(Message {
-            envelope: Envelope { tag, len, sender: EndpointId(peer) },
-            body: Body::Remote(remote),
-            receive: None,
-            credit: 0,
-            charged: 0,
-        });
-        let inbound = &mut self.peers[peer].tagged_in;
-        inbound.next_seq += 1;
-        inbound.announced.insert(seq, message);
+        let envelope = Envelope { tag, len, sender: EndpointId(peer) };
+        let sync = (kind == Kind::Sync).then_some(seq);
+        let message =
+            Message { head, sync, credit, ..Message::new(envelope, Body::Remote(remote)) };
+        let message = self.matching.messages.insert(message);
+        self.peers[peer].messages_in.add(message);
         self.offer(message);
         Ok(())
     }
@@ -121,14 +150,15 @@ impl Protocol {
 
     pub(super) fn restart_fetch(&mut self, id: Id) {
         let message = &mut self.matching.messages[id];
-        let peer = message.envelope.sender.0;
+        let Envelope { len, sender: EndpointId(peer), .. } = message.envelope;
         let Some(remote) = message.remote() else { return };
-        remote.done = Some(0);
         remote.attempt += 1;
+        remote.loan.take_if(|loan| loan.range != (0..len));
         if remote.loan.is_some() {
+            remote.done = Some(0);
             self.start_pull(peer, id);
         } else {
-            let fetch = Frame::Fetch { seq: remote.seq, attempt: remote.attempt };
+            let fetch = remote.fetch(0);
             self.queue_control(peer, fetch);
         }
     }
@@ -154,15 +184,15 @@ impl Protocol {
         }
         let storage = kept.or_else(|| {
             let mut storage = for_good.then(|| self.context.allocate(len, false).ok())??;
-            SpanMut::new(&mut storage).fill(self.requests[receive].data.span().part(0, done));
+            self.requests[receive].data.copy_to(SpanMut::new(&mut storage[..done]));
             Some(storage)
         });
         let Some(remote) = self.matching.messages[id].remote() else { return };
         remote.storage = storage;
         remote.haul.take_if(|_| restarts);
         if remote.storage.is_none() {
+            let fetch = remote.fetch(0);
             remote.done = None;
-            let fetch = Frame::Fetch { seq, attempt: remote.attempt };
             let unsent = self.peers[peer].out.control.pop_back_if(|last| *last == fetch).is_some();
             if remote.loan.is_none() && !unsent {
                 self.queue_control(peer, Frame::Stop { seq });
@@ -181,18 +211,18 @@ impl Protocol {
         incoming: &Incoming,
     ) -> Result<Step, Error> {
         let state = &mut *self.peers[peer];
-        let id = state.tagged_in.announced.get(&seq).copied();
-        let transfer = id.and_then(|id| self.matching.messages[id].transfer(&mut self.requests));
+        let id = state.messages_in.announced.get(&seq).copied();
+        let len = id.map_or(0, |id| self.matching.messages[id].envelope.len);
+        let transfer = id.and_then(|id| self.matching.messages[id].transfer(&self.requests));
         let current = transfer.filter(|(_, loan, now, _)| loan.is_none() && *now == attempt);
         let (Some(id), Some((done, _, _, into))) = (id, current) else {
             state.out.lane.skip();
             return Ok(Step::Took(incoming.left()));
         };
-        let len = into.len();
         if offset.checked_add(incoming.done) != Some(*done) || incoming.left() > len - *done {
             return Err(Error::protocol("a piece of a message that does not fit it"));
         }
-        let moved = state.out.lane.read(into.part(*done, incoming.left()));
+        let moved = state.out.read_rooms(into.rooms(*done..*done + incoming.left()));
         *done += moved;
         if *done == len {
             self.arrived(id);
@@ -203,75 +233,93 @@ impl Protocol {
     /// The last byte is here, and the sender can no longer take the message back.
     pub(super) fn arrived(&mut self, id: Id) {
         let message = &mut self.matching.messages[id];
-        let (envelope, receive) = (message.envelope, message.receive);
+        let (Envelope { len, sender: EndpointId(peer), .. }, receive) =
+            (message.envelope, message.receive);
         let Some(remote) = message.remote() else { return };
-        let seq = remote.seq;
-        let ending = if let Some(storage) = remote.storage.take() {
-            message.body = Body::Here(Payload::Memory(storage));
-            self.end_announcement(envelope.sender.0, seq);
-            Receive::Claimed(id)
-        } else {
-            self.remove_message(id);
-            Receive::Landed(Landing { envelope, order: id.serial })
-        };
-        self.queue_control(envelope.sender.0, Frame::Done { seq, refused: false });
+        let (seq, storage) = (remote.seq, remote.storage.take());
+        self.strip(id, storage.map_or(Body::Landed, |it| Body::Here(Payload::Memory(it))));
+        self.peers[peer].counts.add(Verb::TagReceive, len);
+        self.queue_control(peer, Frame::Done { seq, verdict: Verdict::Taken });
         if let Some(receive) = receive.filter(|receive| self.requests.is_pending(*receive)) {
-            self.requests[receive].op = Op::Receive(ending);
+            self.requests[receive].op = Op::Receive(Receive::Claimed(id));
             self.finish(receive);
         }
     }
 
     /// Tells the sender that a message was consumed without its bytes.
-    pub(super) fn decline(&mut self, id: Id, refused: bool) {
+    pub(super) fn decline(&mut self, id: Id, verdict: Verdict) {
         let message = &mut self.matching.messages[id];
         let peer = message.envelope.sender.0;
         if let Some(&mut Remote { seq, .. }) = message.remote() {
-            self.queue_control(peer, Frame::Done { seq, refused });
+            self.queue_control(peer, Frame::Done { seq, verdict });
         }
     }
 
-    pub(super) fn end_announcement(&mut self, peer: Id, seq: u64) {
-        let inbound = &mut self.peers[peer].tagged_in;
+    pub(super) fn end_announcement(&mut self, peer: Id, seq: u64, active: bool) {
+        let inbound = &mut self.peers[peer].messages_in;
         inbound.announced.remove(&seq);
         if inbound.hastened.contains(&seq) {
             // Those behind it may have been waiting for it to fit.
             self.activate(peer);
         }
-        self.refund(peer, Class::Announced, 1);
+        self.refund(peer, Class::Announced, usize::from(!active));
     }
 
     pub(in crate::protocol) fn on_withdraw(&mut self, peer: Id, seq: u64) {
         let state = &mut self.peers[peer];
         state.closing.received += 1;
-        if let Some(&id) = state.tagged_in.announced.get(&seq)
-            && let Some((receive, _)) = self.forget_announced(id)
-        {
-            let error = Error::new(ErrorKind::AbortedByPeer, "the sender aborted the message");
-            let error = self.peers[peer].blame(error);
+        let Some(&id) = state.messages_in.announced.get(&seq) else { return };
+        let error =
+            state.blame(Error::new(ErrorKind::AbortedByPeer, "the sender aborted the message"));
+        if let Some((receive, _)) = self.forget_announced(id, &error) {
             self.fail(receive, error);
         }
     }
 
-    /// Forgets what a peer that has gone had announced. Receives from any peer look for another
-    /// message; the others are left to fail with the endpoint.
-    pub(in crate::protocol) fn forget_all_announced(&mut self, peer: Id) {
-        let announced: Vec<_> = self.peers[peer].tagged_in.announced.values().copied().collect();
-        let mut parted: Vec<_> =
-            announced.into_iter().filter_map(|id| self.forget_announced(id)).collect();
-        parted.sort_unstable_by_key(|(receive, _)| *receive);
-        for (receive, pattern) in parted {
-            self.requests[receive].op = Op::Receive(Receive::Posted(pattern));
-            self.post(receive, self.requests[receive].peer, pattern);
+    pub(in crate::protocol) fn on_recall(&mut self, peer: Id, seq: u64) {
+        if let Some(&id) = self.peers[peer].messages_in.announced.get(&seq)
+            && self.matching.messages[id].is_unexpected()
+        {
+            self.matching.remove_unexpected(id);
+            self.drop_message(id);
+            self.queue_control(peer, Frame::Done { seq, verdict: Verdict::Recalled });
         }
     }
 
-    /// Returns the receive that was waiting for the message, which now has nothing to do.
-    fn forget_announced(&mut self, id: Id) -> Option<(Id, super::lists::Pattern)> {
-        let receive = self.matching.messages[id].receive;
+    /// Forgets what a peer that has gone had announced. Receives from any peer look for another
+    /// message, and those that are bound to the endpoint are left to fail with it.
+    pub(in crate::protocol) fn forget_all_announced(&mut self, peer: Id, reason: &Error) {
+        let mut parted = Vec::new();
+        for id in std::mem::take(&mut self.peers[peer].messages_in.announced).into_values() {
+            match &mut self.matching.messages[id] {
+                Message { body: Body::Here(_), sync, .. } => *sync = None,
+                _ => parted.extend(self.forget_announced(id, reason)),
+            }
+        }
+        parted.sort_unstable_by_key(|(receive, _)| *receive);
+        for (receive, pattern) in parted {
+            if let Some(pattern) = pattern {
+                self.requests[receive].op = Op::Receive(Receive::Posted(pattern));
+                self.post(receive, pattern);
+            } else {
+                self.fail(receive, reason.clone());
+            }
+        }
+    }
+
+    /// Returns the receive that was waiting for the message, which now has nothing to do. A claim
+    /// keeps the reason for its receive.
+    fn forget_announced(&mut self, id: Id, reason: &Error) -> Option<(Id, Option<Pattern>)> {
+        let Message { receive, claimed, .. } = self.matching.messages[id];
+        if claimed {
+            let payload = self.strip(id, Body::Gone(reason.clone()));
+            self.drop_payload(payload);
+            return None;
+        }
         if receive.is_none() {
             self.matching.remove_unexpected(id);
         }
-        self.remove_message(id);
+        self.drop_message(id);
         let slot = self.requests.pending(receive?)?;
         match std::mem::replace(&mut slot.op, Op::Waiting) {
             Op::Receive(Receive::Matched(pattern, _)) => Some((receive?, pattern)),
@@ -280,7 +328,7 @@ impl Protocol {
     }
 
     pub(in crate::protocol) fn on_hasten(&mut self, peer: Id, below: u64) {
-        let inbound = &mut self.peers[peer].tagged_in;
+        let inbound = &mut self.peers[peer].messages_in;
         inbound.hastened.end = below.min(inbound.next_seq).max(inbound.hastened.end);
         self.activate(peer);
     }
@@ -290,7 +338,7 @@ impl Protocol {
         let message = &mut self.matching.messages[id];
         let peer = message.envelope.sender.0;
         if let Some(&mut Remote { seq, done: None, .. }) = message.remote()
-            && let hastened = &mut self.peers[peer].tagged_in.hastened
+            && let hastened = &mut self.peers[peer].messages_in.hastened
             && seq < hastened.end
         {
             hastened.start = hastened.start.min(seq);
@@ -298,10 +346,11 @@ impl Protocol {
         }
     }
 
-    /// Brings the messages that a flush is waiting for into library memory, as the budget allows.
+    /// Brings the messages that a flush is waiting for into library memory, as the budget allows. A
+    /// synchronous one must wait for its receive.
     #[inline]
     pub(in crate::protocol) fn fetch_hastened(&mut self, peer: Id) {
-        while let inbound = &mut self.peers[peer].tagged_in
+        while let inbound = &mut self.peers[peer].messages_in
             && !inbound.hastened.is_empty()
         {
             let Some((&seq, &id)) = inbound.announced.range(inbound.hastened.clone()).next() else {
@@ -311,7 +360,10 @@ impl Protocol {
             let message = &mut self.matching.messages[id];
             // One that a library-sized receive has matched and is not fetching is being refused.
             let refused = message.receive.is_some_and(|it| self.requests[it].data.is_nothing());
-            if !refused && message.remote().is_some_and(|remote| !remote.is_moving()) {
+            if !refused
+                && message.sync.is_none()
+                && message.remote().is_some_and(|remote| !remote.is_moving())
+            {
                 let len = message.envelope.len;
                 let cost = len.saturating_add(MESSAGE_OVERHEAD);
                 let fits = cost <= self.budget.free_bytes();
@@ -322,7 +374,7 @@ impl Protocol {
                 self.budget.charge_bytes(cost);
                 self.start_fetch(id, Some(storage));
             }
-            self.peers[peer].tagged_in.hastened.start = seq + 1;
+            self.peers[peer].messages_in.hastened.start = seq + 1;
         }
     }
 }

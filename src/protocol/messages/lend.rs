@@ -2,7 +2,7 @@
 
 use std::task::Poll;
 
-use ucp_transport::{Grant, Registrations, Ticket};
+use ucp_transport::{Grant, Registrations, Span, Ticket};
 
 use crate::Context;
 use crate::memory::Held;
@@ -26,10 +26,9 @@ impl Peer {
     /// What can go with the announcement. Only a memory handle is registered this early, so that
     /// messages which are never matched pin nothing else.
     pub(super) fn offer(&mut self, data: &Held, context: &Context) -> Offer {
-        let bytes = data.span();
+        let Some(bytes) = data.whole() else { return Offer::default() };
         if self.out.traits.direct.is_some() {
-            let grant = self.out.lane.lend(bytes, context.pool().arena_of(bytes).as_ref());
-            return Offer { grant, reaches: Reaches::default() };
+            return self.lend(bytes, context);
         }
         let reach = |handle: &Registrations| {
             let worth_it = is_worth_registering(Some(handle), bytes.len());
@@ -41,18 +40,34 @@ impl Peer {
         }
     }
 
-    /// What can be offered in place of frames, once the message has been fetched.
-    pub(super) fn offer_late(&mut self, seq: u64, data: &Held, context: &Context) -> Poll<Offer> {
-        let bytes = data.span();
-        if bytes.len() < ONE_OFF {
+    /// What can be offered in place of frames for the buffer at `offset`, once that has been fetched.
+    pub(super) fn offer_late(
+        &mut self,
+        seq: u64,
+        data: &Held,
+        offset: usize,
+        context: &Context,
+    ) -> Poll<Offer> {
+        let (part, bytes) = (data.part_at(offset).1, data.span_at(offset, usize::MAX));
+        if self.out.traits.direct.is_some() {
+            return Poll::Ready(self.lend(bytes, context));
+        }
+        // The handle of a plain buffer had its chance with the announcement.
+        let reused = || part.with_registrations(Registrations::is_reused) == Some(true);
+        if bytes.len() < ONE_OFF && !(data.is_list() && reused()) {
             return Poll::Ready(Offer::default());
         }
         let reach = |it: &Registrations| self.rails.reaches(it, bytes, context.registrar());
-        let reaches = data.with_registrations(reach).unwrap_or_else(|| {
+        let reaches = part.with_registrations(reach).unwrap_or_else(|| {
             let new = || Box::new(Registrations::new(bytes, false, true, true));
-            reach(self.tagged_out.one_offs.entry(seq).or_insert_with(new))
+            reach(self.messages_out.one_offs.entry(seq).or_insert_with(new))
         });
         reaches.map(|reaches| self.guard(reaches))
+    }
+
+    fn lend(&mut self, bytes: Span<'_>, context: &Context) -> Offer {
+        let grant = self.out.lane.lend(bytes, context.pool().arena_of(bytes).as_ref());
+        Offer { grant, reaches: Reaches::default() }
     }
 
     fn guard(&mut self, reaches: Reaches) -> Offer {

@@ -19,15 +19,16 @@ impl Protocol {
         &mut self,
         from: Option<Id>,
         wanted: TagPattern,
-        mut data: Held,
+        data: Held,
     ) -> Posted<Landing> {
         if self.matching.is_idle()
             && let Some(peer) = from.or_else(|| self.sole_active())
-            && let (tag, len @ ..usize::MAX) = self.land_next(peer, wanted, data.span_mut())
+            && let (tag, len @ ..usize::MAX) =
+                self.land_next(peer, wanted, data.room_at(0, usize::MAX))
         {
             return Posted::Ended(self.landing(peer, tag, len));
         }
-        Posted::Slot(self.start_receive(from, wanted, data))
+        Posted::Slot(self.start_receive(Verb::TagReceive, from, wanted, data))
     }
 
     /// The tag and length of the message that it has read, or else a length of `usize::MAX`. Unlike
@@ -56,8 +57,9 @@ impl Protocol {
         }
         let wanted = TagPattern { tag: pattern.tag, mask: pattern.mask };
         let peer = from.or_else(|| self.sole_active())?;
-        let (tag, len) = self.next_eager(peer, wanted, data.len(), WATCH_TRIES)?;
-        self.peers[peer].out.lane.read(self.requests[id].data.span_mut());
+        let room = data.room_at(0, usize::MAX).len();
+        let (tag, len) = self.next_eager(peer, wanted, room, WATCH_TRIES)?;
+        self.peers[peer].out.lane.read(self.requests[id].data.room_at(0, len));
         self.matching.unpost_the_one();
         self.finish(id);
         self.vacate(id);
@@ -98,9 +100,9 @@ impl Protocol {
             && let Some(peer) = from.or_else(|| self.sole_active())
             && let Some((tag, len)) = self.next_eager(peer, wanted, usize::MAX, 1)
         {
-            self.store_eager(peer, tag, len, None);
+            self.store_eager(peer, tag, len, (None, None));
         }
-        self.start_receive(from, wanted, Held::NOTHING)
+        self.start_receive(Verb::TagReceive, from, wanted, Held::NOTHING)
     }
 }
 

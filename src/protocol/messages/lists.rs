@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use crate::TagPattern;
 use crate::protocol::Id;
 
 /// What a receive asks for, and the key under which it meets its messages.
@@ -11,6 +12,13 @@ pub(in crate::protocol) struct Pattern {
     pub mask: u64,
     /// The sending endpoint's serial number, or zero for any.
     pub sender: u64,
+}
+
+impl Pattern {
+    #[inline]
+    pub(super) fn new(from: Option<Id>, TagPattern { tag, mask }: TagPattern) -> Self {
+        Self { tag, mask, sender: from.map_or(0, |peer| peer.serial.get()) }
+    }
 }
 
 /// Each id is in at most one queue. Every operation takes constant time, apart from inserting an

@@ -23,31 +23,45 @@ impl Protocol {
         let slot = &mut self.requests[id];
         let Op::Receive(receive) = std::mem::replace(&mut slot.op, Op::Waiting) else { return };
         let message = match receive {
-            Receive::Posted(pattern) => return self.matching.unpost(&pattern, id),
-            Receive::Claimed(message) if self.matching.messages.get(message).is_none() => return,
-            Receive::Claimed(message) => message,
+            Receive::Posted(pattern) => return self.matching.unpost(slot.verb, &pattern, id),
+            Receive::Seen(_) => return,
+            Receive::Claimed(message) => match self.matching.messages.get(message) {
+                None => return,
+                Some(&Message { body: Body::Landed, envelope, .. }) => {
+                    self.matching.messages[message].body =
+                        Body::Here(self.rescue(id, envelope.len));
+                    message
+                }
+                Some(_) => message,
+            },
             Receive::Matched(_, message) => {
                 self.divert_fetch(message, id, for_good);
                 message
             }
             Receive::Landed(Landing { envelope, order }) => {
                 let body = Body::Here(self.rescue(id, envelope.len));
-                let message = Message { envelope, body, receive: None, credit: 0, charged: 0 };
-                self.matching.messages.insert_as(order, message)
+                self.matching.messages.insert_as(order, Message::new(envelope, body))
             }
         };
-        let state = &mut self.matching.messages[message];
-        state.receive = None;
-        let kept = match &state.body {
-            Body::Here(_) => true,
+        self.match_again(message);
+    }
+
+    /// Offers a message that has lost its receive or its claim.
+    pub fn match_again(&mut self, id: Id) {
+        let message = &mut self.matching.messages[id];
+        (message.receive, message.claimed) = (None, false);
+        let kept = match &message.body {
+            Body::Here(_) | Body::Landed => true,
             Body::Remote(remote) => remote.storage.is_some(),
+            Body::Gone(_) => return self.drop_message(id),
         };
-        if kept && state.credit + state.charged == 0 {
-            state.charged = MESSAGE_OVERHEAD + state.envelope.len;
-            self.budget.charge_bytes(state.charged);
+        // An eager message's credit pays for its bytes.
+        if kept && message.charged == 0 && message.credit <= message.envelope.len {
+            message.charged = MESSAGE_OVERHEAD + message.envelope.len;
+            self.budget.charge_bytes(message.charged);
         }
-        self.offer(message);
-        self.hasten_again(message);
+        self.offer(id);
+        self.hasten_again(id);
     }
 
     /// Moves a whole message out of a receive's buffer.
@@ -55,7 +69,9 @@ impl Protocol {
         if let Some(buffer) = self.keep_buffer(id, len) {
             return Payload::Memory(buffer);
         }
-        Payload::copy_of(self.requests[id].data.span().part(0, len), &mut self.recycler)
+        let mut payload = Payload::new(len, &mut self.recycler);
+        self.requests[id].data.copy_to(payload.span_mut());
+        payload
     }
 
     /// Takes a dropped receive's buffer to hold `len` bytes, if that beats copying them out.

@@ -1,0 +1,244 @@
+//! Active messages: an id, a header and a list of parts.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_core::{FusedStream, Stream};
+use ucp_transport::Traits;
+
+use crate::claim::await_message;
+use crate::engine::Handle;
+use crate::protocol::{Claimed, Head, Protocol, Verb};
+use crate::{
+    Buffer, Claim, Destination, Endpoint, EndpointId, Error, ErrorKind, GenericWorker, Mode,
+    Request, Result, Shared, Source, op,
+};
+
+/// An active message that has not been received. If it is large, its parts are still with its sender.
+///
+/// Dropping it [rejects](Self::reject) it.
+#[must_use = "dropping an active message rejects it"]
+pub struct ActiveMessage<M: Mode = Shared> {
+    claim: Claim<M>,
+    head: Head,
+}
+
+impl ActiveMessage {
+    /// The most bytes in a header.
+    pub const MAX_HEADER: usize = Head::MAX_HEADER;
+    /// The most parts in a message.
+    pub const MAX_PARTS: usize = Head::MAX_PARTS;
+}
+
+impl<M: Mode> ActiveMessage<M> {
+    /// The id that it was sent to.
+    pub fn id(&self) -> u64 {
+        self.claim.envelope().tag
+    }
+
+    /// The endpoint on which it came. [`Worker::endpoint`](GenericWorker::endpoint) gives a handle on
+    /// which to reply.
+    pub fn sender(&self) -> EndpointId {
+        self.claim.envelope().sender
+    }
+
+    /// The sender's header.
+    pub fn header(&self) -> &[u8] {
+        self.head.header()
+    }
+
+    /// The length of each part.
+    pub fn part_lens(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
+        self.head.lens()
+    }
+
+    /// The length of all the parts together.
+    pub fn total_len(&self) -> usize {
+        self.claim.envelope().len
+    }
+
+    /// Receives each part as a buffer of its own, which starts at a multiple of 64 and becomes
+    /// [`Bytes`](bytes::Bytes) without a copy. They share one allocation. A message over
+    /// [`max_message`](crate::Builder::max_message) is refused, which fails its send too.
+    ///
+    /// # Cancel safety
+    /// The message goes back to its queue. After a drop a transfer that is under way goes on; after an
+    /// abort it starts again.
+    pub fn recv(self) -> Request<op::Parts, M> {
+        match self.allocate() {
+            Ok(parts) => self.claim.receive(Verb::ActiveReceive, parts, Protocol::receive_claimed),
+            Err(error) => {
+                self.claim.receive(Verb::ActiveReceive, Vec::new(), |protocol, message, _| {
+                    protocol.refuse_claimed(message, error)
+                })
+            }
+        }
+    }
+
+    /// Receives the parts into `buffers`, one after another with no gaps. So with a list of buffers
+    /// that have the [parts' lengths](Self::part_lens), each has its own. If they are too short, the
+    /// message is consumed and the receive fails as [`Truncated`](ErrorKind::Truncated).
+    ///
+    /// # Cancel safety
+    /// As [`recv`](Self::recv).
+    #[inline]
+    pub fn recv_into<D: Destination>(self, buffers: D) -> Request<op::ReceiveInto<D>, M> {
+        self.claim.receive(Verb::ActiveReceive, buffers, Protocol::receive_claimed)
+    }
+
+    /// Discards the message. If its parts had not come, its send fails as
+    /// [`Rejected`](ErrorKind::Rejected).
+    pub fn reject(self) {}
+
+    #[inline]
+    pub(crate) fn new(worker: Handle<M>, claimed: Claimed) -> Self {
+        Self { claim: Claim::new(worker, &claimed), head: claimed.head }
+    }
+
+    fn allocate(&self) -> Result<Vec<Buffer>> {
+        let padded = |len: usize| len.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+        let (len, size) =
+            (self.total_len(), self.part_lens().map(padded).fold(0, usize::saturating_add));
+        let mut rest = if len <= Traits::MAX_EAGER {
+            let mut heap = Buffer::from(vec![0; size + ALIGNMENT]);
+            heap.split_off(heap.as_ptr().addr().wrapping_neg() % ALIGNMENT).expect("there is room")
+        } else {
+            let room = self.claim.worker().enter(|engine| engine.protocol.make_room(len, size));
+            room.unwrap_or_else(|| Err(Error::forked()))?
+        };
+        let part = |len| {
+            let mut part = rest.split_to(padded(len)).expect("there is room");
+            part.truncate(len);
+            part
+        };
+        Ok(self.part_lens().map(part).collect())
+    }
+}
+
+impl<M: Mode> fmt::Debug for ActiveMessage<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ActiveMessage")
+            .field("id", &self.id())
+            .field("sender", &self.sender())
+            .field("parts", &self.part_lens().len())
+            .field("len", &self.total_len())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Active messages. Those of one endpoint reach each id's queue in the order in which they were
+/// posted, and have no order with tagged ones.
+impl<M: Mode> Endpoint<M> {
+    /// Sends a message to the peer's queue `id`. Each buffer of `parts` is one part, empty ones too,
+    /// and the header is copied. It arrives whole or not at all.
+    ///
+    /// It ends as [`tag_send`](Self::tag_send) does. The header and the parts' lengths, at 8 bytes each,
+    /// count towards [`max_eager`](Self::max_eager). While the peer's budget is full, it waits.
+    ///
+    /// ```
+    /// # let worker = ucp::Worker::new()?;
+    /// # let listener = worker.listen("127.0.0.1:0")?;
+    /// # let connecting = worker.connect(listener.local_addr());
+    /// # let (_accepted, peer) = (listener.accept().wait()?, connecting.wait()?);
+    /// peer.am_send(3, b"partition 7", ["keys", "", "values"]).detach();
+    ///
+    /// let message = worker.am_recv(3).wait()?;
+    /// assert_eq!(message.header(), b"partition 7");
+    /// assert!(message.part_lens().eq([4, 0, 6]));
+    /// assert_eq!(&message.recv().wait()?[2][..], b"values");
+    /// # Ok::<(), ucp::Error>(())
+    /// ```
+    ///
+    /// # Cancel safety
+    /// As [`tag_send`](Self::tag_send). If the receiver has seen the message, its receive fails.
+    #[inline]
+    pub fn am_send<S: Source>(
+        &self,
+        id: u64,
+        header: &[u8],
+        parts: S,
+    ) -> Request<op::Transfer<S>, M> {
+        self.post(Verb::ActiveSend, parts, |engine, data| {
+            engine.protocol.am_send(self.id().0, id, header, data)
+        })
+    }
+
+    /// Takes this peer's oldest message from the queue `id`.
+    ///
+    /// # Cancel safety
+    /// The message stays in the queue.
+    pub fn am_recv(&self, id: u64) -> Request<op::Active, M> {
+        await_message(self.scope(), Verb::ActiveClaim, id.into())
+    }
+
+    /// The same as a stream, which ends after a graceful close, or after the endpoint's error.
+    pub fn am_queue(&self, id: u64) -> ActiveQueue<M> {
+        ActiveQueue { from: Some(Senders::One(self.clone())), id, next: None }
+    }
+}
+
+impl<M: Mode> GenericWorker<M> {
+    /// Takes the oldest active message of any peer from the queue `id`. A queue keeps messages whether
+    /// or not anyone has asked for them.
+    ///
+    /// # Cancel safety
+    /// The message stays in the queue.
+    pub fn am_recv(&self, id: u64) -> Request<op::Active, M> {
+        await_message(self.scope(), Verb::ActiveClaim, id.into())
+    }
+
+    /// The same as a stream, which no peer's failure ends.
+    pub fn am_queue(&self, id: u64) -> ActiveQueue<M> {
+        ActiveQueue { from: Some(Senders::Any(self.clone())), id, next: None }
+    }
+}
+
+/// The active messages with one id, as a [`Stream`]. Dropping it loses none.
+#[must_use = "a stream does nothing unless it is polled"]
+pub struct ActiveQueue<M: Mode = Shared> {
+    next: Option<Request<op::Active, M>>,
+    /// None once it has ended.
+    from: Option<Senders<M>>,
+    id: u64,
+}
+
+enum Senders<M: Mode> {
+    Any(GenericWorker<M>),
+    One(Endpoint<M>),
+}
+
+impl<M: Mode> Stream for ActiveQueue<M> {
+    type Item = Result<ActiveMessage<M>>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        let Some(from) = &this.from else { return Poll::Ready(None) };
+        let next = this.next.get_or_insert_with(|| match from {
+            Senders::Any(worker) => worker.am_recv(this.id),
+            Senders::One(endpoint) => endpoint.am_recv(this.id),
+        });
+        let result = ready!(Pin::new(next).poll(cx));
+        this.next = None;
+        this.from.take_if(|_| result.is_err());
+        Poll::Ready(
+            Some(result).filter(|it| !it.as_ref().is_err_and(|it| it.kind() == ErrorKind::Closed)),
+        )
+    }
+}
+
+impl<M: Mode> FusedStream for ActiveQueue<M> {
+    fn is_terminated(&self) -> bool {
+        self.from.is_none()
+    }
+}
+
+impl<M: Mode> Unpin for ActiveQueue<M> {}
+
+impl<M: Mode> fmt::Debug for ActiveQueue<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ActiveQueue").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+const ALIGNMENT: usize = 64;

@@ -1,0 +1,76 @@
+//! Probes, and messages that are out of matching and have no receive yet.
+
+use super::lists::Pattern;
+use super::{Head, Receive, Verdict};
+use crate::memory::Held;
+use crate::protocol::request::Op;
+use crate::protocol::{Id, Protocol, Verb};
+use crate::{Envelope, Error, TagPattern};
+
+/// What the holder of a claim knows of its message.
+pub(crate) struct Claimed {
+    pub id: Id,
+    pub envelope: Envelope,
+    /// Empty for a tagged message.
+    pub head: Head,
+}
+
+impl Protocol {
+    /// The oldest tagged message that fits, if one is waiting.
+    pub fn try_probe(&mut self, from: Option<Id>, wanted: TagPattern) -> Option<Envelope> {
+        let message = self.matching.find_message(false, &Pattern::new(from, wanted))?;
+        Some(self.matching.messages[message].envelope)
+    }
+
+    /// Claims that message.
+    pub fn try_claim(&mut self, from: Option<Id>, wanted: TagPattern) -> Option<Claimed> {
+        let message = self.matching.take_message(false, &Pattern::new(from, wanted))?;
+        self.matching.messages[message].claimed = true;
+        Some(self.describe(message))
+    }
+
+    /// Ends the probes that a message which no receive has taken fits.
+    #[inline]
+    pub(super) fn show_to_probes(&mut self, envelope: Envelope) {
+        while let Some(probe) = self.matching.take_probe(&envelope) {
+            self.requests[probe].op = Op::Receive(Receive::Seen(envelope));
+            self.finish(probe);
+        }
+    }
+
+    pub(super) fn describe(&self, id: Id) -> Claimed {
+        let message = &self.matching.messages[id];
+        Claimed {
+            id,
+            envelope: message.envelope,
+            head: message.head.as_deref().cloned().unwrap_or_default(),
+        }
+    }
+
+    /// Receives a claimed message into `data`, or with no bytes, into memory that the library sizes.
+    pub fn receive_claimed(&mut self, message: Id, data: Held) -> Id {
+        let active = self.matching.messages[message].is_active();
+        let verb = if active { Verb::ActiveReceive } else { Verb::TagReceive };
+        let id = self.start(verb, None, data, Op::Waiting);
+        self.take_up(id, message, None);
+        id
+    }
+
+    /// A receive of a claimed message that has no room for it.
+    pub fn refuse_claimed(&mut self, message: Id, error: Error) -> Id {
+        let id = self.start(Verb::ActiveReceive, None, Held::NOTHING, Op::Waiting);
+        self.bind(id, message);
+        self.fail_with(id, message, error);
+        id
+    }
+
+    /// Gives up a claim. A tagged message is matched again, and an active one is rejected.
+    pub fn release_claim(&mut self, message: Id) {
+        if self.matching.messages[message].is_active() {
+            self.decline(message, Verdict::Rejected);
+            self.drop_message(message);
+        } else {
+            self.match_again(message);
+        }
+    }
+}

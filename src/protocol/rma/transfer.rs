@@ -1,0 +1,224 @@
+//! A put or a get that has a slot: the ways that it can take, and how it ends.
+
+use std::ops::Range;
+
+use ucp_transport::{Denied, Ticket};
+
+use super::routes::Route;
+use crate::memory::Refusal;
+use crate::protocol::jobs::{COPY_CHUNK, Job, PIECE_COST, Progress, Queue};
+use crate::protocol::rails::{Cargo, Checked, Trouble};
+use crate::protocol::request::Op;
+use crate::protocol::{Id, Protocol, Verb};
+use crate::{Access, Error, ErrorKind, Outcome};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Put,
+    Get,
+}
+
+impl Direction {
+    pub fn verb(self) -> Verb {
+        if self == Self::Put { Verb::Put } else { Verb::Get }
+    }
+
+    pub(super) fn access(self) -> Access {
+        if self == Self::Put { Access::Write } else { Access::Read }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::protocol) struct Transfer {
+    pub(super) direction: Direction,
+    pub name: u128,
+    /// The remote bytes lie from here to `end`.
+    pub(super) offset: usize,
+    pub end: usize,
+    pub(super) len: usize,
+    /// How many have been copied, sent or asked for.
+    pub(super) done: usize,
+    pub(super) way: Way,
+    /// It is a put that ends only when its bytes are in the target's memory.
+    pub(super) confirms: bool,
+    /// Some of them have gone in frames.
+    pub(super) framed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Way {
+    Frames,
+    Direct(Ticket),
+    /// On rails, in this haul.
+    Hauled(Id),
+    /// A get whose reply is coming to this slot.
+    Asked(usize),
+    /// A get in lists, of which this many bytes have come.
+    Listed(usize),
+    /// A put that is waiting for a read on this many rails.
+    ReadBack(usize),
+    /// It is waiting to hear that its key is still good.
+    Checking,
+}
+
+impl Transfer {
+    pub(super) fn new(direction: Direction, name: u128, remote: Range<usize>, len: usize) -> Self {
+        let (offset, end, way) = (remote.start, remote.end, Way::Frames);
+        Self { direction, name, offset, end, len, done: 0, way, confirms: false, framed: false }
+    }
+}
+
+impl Protocol {
+    pub(super) fn transfer_of(&mut self, id: Id) -> &mut Transfer {
+        let Op::Transfer(transfer) = &mut self.requests[id].op else { unreachable!("it is one") };
+        transfer
+    }
+
+    pub(super) fn start_transfer(&mut self, peer: Id, id: Id, route: &Route) {
+        let Transfer { direction, name, offset, end, len, .. } = *self.transfer_of(id);
+        if let Err(refusal) = route.key.check(direction.access(), 0, end) {
+            return self.fail(id, refusal.into());
+        }
+        if route.map.is_some() {
+            self.requests[id].course.get_or_insert_default().map = route.map.clone();
+        }
+        // A device checks no key for an empty transfer, and that has no place in a lease.
+        let direct =
+            self.peers[peer].out.traits.direct.is_some() && (len > 0 || route.map.is_none());
+        if let Some(ticket) = route.ticket(direction).filter(|_| direct) {
+            self.transfer_of(id).way = Way::Direct(*ticket);
+            self.add_job(peer, Queue::Copies, Job::Copy(id));
+        } else if len > 0 && route.has_rails(direction) {
+            let (cargo, what) =
+                ((Cargo::Transfer(id), Some(id)), (direction, Some((name, offset))));
+            let haul = self.start_haul(peer, cargo, what, route.gate.reaches, len);
+            self.transfer_of(id).way = Way::Hauled(haul);
+        } else {
+            self.use_frames(peer, id);
+        }
+    }
+
+    /// Copies the next pieces through the lane.
+    pub(in crate::protocol) fn copy(&mut self, peer: Id, id: Id) -> Progress {
+        let Some(slot) = self.requests.pending(id) else { return Progress::Done(0) };
+        let Op::Transfer(Transfer {
+            direction, name, len, mut done, way: Way::Direct(ticket), ..
+        }) = slot.op
+        else {
+            return Progress::Done(0);
+        };
+        let (lane, mut spent) = (&mut self.peers[peer].out.lane, 0);
+        let result = loop {
+            let run = slot.run(done..len.min(done + COPY_CHUNK));
+            let (ticket, run) = match slot.through_lease(run) {
+                Some((gate, run)) => (gate.ticket.unwrap_or(ticket), run),
+                None => (ticket, run),
+            };
+            let (bytes, at) = (slot.data.span_at(run.local, run.len), run.remote as u64);
+            let result = match direction {
+                Direction::Put => lane.put(&ticket, at, bytes, len),
+                Direction::Get => lane.get(&ticket, at, slot.data.room_at(run.local, run.len), len),
+            };
+            if result.is_ok() {
+                (done, spent) = (done + bytes.len(), spent + bytes.len() + PIECE_COST);
+            }
+            if result.is_err() || done == len || spent >= COPY_CHUNK {
+                break result;
+            }
+        };
+        self.transfer_of(id).done = done;
+        match result {
+            Ok(()) if done < len => return Progress::More(spent),
+            Ok(()) => self.finish(id),
+            Err(Denied::Revoked) => self.refuse_transfer(peer, id),
+            // Either frames will work, or the endpoint is about to fail with the true reason.
+            Err(Denied::Gone | Denied::Unavailable(_)) => {
+                self.peers[peer].initiator.routes.demote(name);
+                self.use_frames(peer, id);
+            }
+        }
+        Progress::Done(spent)
+    }
+
+    fn refuse_transfer(&mut self, peer: Id, id: Id) {
+        let name = self.transfer_of(id).name;
+        self.peers[peer].initiator.routes.forget(name);
+        self.cancel_transfer(peer, id, Refusal::Key.into());
+    }
+
+    /// A transfer's haul has ended. It has `begun` if any was posted, and is `framed` if any was sent.
+    pub(in crate::protocol) fn on_hauled(
+        &mut self,
+        peer: Id,
+        id: Id,
+        trouble: Option<Trouble>,
+        (begun, framed): (bool, bool),
+    ) {
+        let map = self.requests[id].course.as_ref().and_then(|course| course.map.as_ref());
+        let guard = map.and_then(|map| map.gates[0].ticket);
+        let transfer = self.transfer_of(id);
+        (transfer.way, transfer.done, transfer.framed) =
+            (Way::Checking, usize::from(begun), framed);
+        let Transfer { direction, name, confirms, .. } = *transfer;
+        match (trouble, guard) {
+            (None, Some(guard)) => self.validate(peer, Checked::Get(id), &guard),
+            (None, None) if confirms => {
+                let rails = self.await_read_backs(peer, id);
+                self.count_read_backs(peer, id, rails);
+            }
+            (None, None) if framed => self.finish_when_gone(peer, id),
+            (None, None) => self.finish(id),
+            (Some(Trouble::NoRail), _) if direction == Direction::Get => self.use_frames(peer, id),
+            (Some(trouble), _) => {
+                let error = self.explain(peer, name, trouble);
+                self.cancel_transfer(peer, id, error);
+            }
+        }
+    }
+
+    /// The error of a haul to the window `name`.
+    pub(in crate::protocol) fn explain(&mut self, peer: Id, name: u128, trouble: Trouble) -> Error {
+        if trouble == Trouble::Refused {
+            self.peers[peer].initiator.routes.forget(name);
+            return Refusal::Key.into();
+        }
+        Error::new(ErrorKind::PathLost, "the RDMA path broke while the put was in flight")
+    }
+
+    /// Whether a lease still stood after a get's last byte.
+    pub(in crate::protocol) fn on_lease_checked(&mut self, peer: Id, id: Id, stood: bool) {
+        if self.requests.is_pending(id) {
+            if stood { self.finish(id) } else { self.refuse_transfer(peer, id) }
+        }
+    }
+
+    /// One rail's writes of a put are in the target's memory.
+    pub(in crate::protocol) fn on_put_read_back(&mut self, peer: Id, id: Id) {
+        if self.requests.is_pending(id)
+            && let Way::ReadBack(rails) = self.transfer_of(id).way
+        {
+            self.count_read_backs(peer, id, rails - 1);
+        }
+    }
+
+    fn count_read_backs(&mut self, peer: Id, id: Id, rails: usize) {
+        let transfer = self.transfer_of(id);
+        transfer.way = Way::ReadBack(rails);
+        if rails == 0 {
+            if transfer.framed { self.check_put(peer, id) } else { self.finish(id) }
+        }
+    }
+
+    pub(in crate::protocol) fn cancel_transfer(&mut self, peer: Id, id: Id, error: Error) {
+        let transfer = *self.transfer_of(id);
+        let mut begun = transfer.done > 0;
+        match transfer.way {
+            Way::Asked(slot) => self.cancel_slots(peer, vec![slot]),
+            Way::Listed(_) => self.cancel_slots(peer, self.peers[peer].initiator.slots_of(id)),
+            Way::Hauled(haul) => begun = self.abandon_haul(peer, haul, None),
+            _ => {}
+        }
+        let landed = transfer.direction == Direction::Put && begun;
+        self.fail(id, error.having(if landed { Outcome::Unknown } else { Outcome::Withdrawn }));
+    }
+}
