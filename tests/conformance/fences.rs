@@ -1,0 +1,1 @@
+//! Fences, and the flush of a whole worker.

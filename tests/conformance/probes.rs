@@ -1,0 +1,1 @@
+//! Probes, claims, synchronous sends, and aborting only what is unmatched.
