@@ -100,6 +100,12 @@ impl<M: Mode> GenericWorker<M> {
         held.then(|| Endpoint::with_hold(self.handle.clone(), id.0))
     }
 
+    /// A handle to each open endpoint, those that came by the worker's address among them.
+    pub fn endpoints(&self) -> Vec<Endpoint<M>> {
+        let ids = self.handle.enter(|engine| engine.protocol.open_peers().collect::<Vec<_>>());
+        ids.into_iter().flatten().filter_map(|id| self.endpoint(EndpointId(id))).collect()
+    }
+
     /// As [`Context::alloc`].
     pub fn alloc(&self, len: usize) -> Result<Buffer> {
         self.context().alloc(len)

@@ -56,7 +56,7 @@ impl Protocol {
 
     pub fn usage(&self) -> Usage {
         Usage {
-            open_endpoints: self.peers.iter().filter(|(_, peer)| peer.is_open()).count(),
+            open_endpoints: self.open_peers().count(),
             requests: self.requests.count(),
             unexpected_messages: self.matching.count_unexpected(),
             budget_used: self.budget.used_bytes(),

@@ -189,6 +189,10 @@ impl Protocol {
         self.peers[peer].reason().is_some()
     }
 
+    pub fn open_peers(&self) -> impl Iterator<Item = Id> {
+        self.peers.iter().filter(|(_, peer)| peer.is_open()).map(|(id, _)| id)
+    }
+
     /// Counts a new handle, and returns whether the endpoint still exists.
     pub fn hold(&mut self, peer: Id) -> bool {
         self.peers.get_mut(peer).map(|peer| peer.holds += 1).is_some()
