@@ -24,6 +24,14 @@ enum Choice {
 }
 
 impl Rails {
+    /// Whether a put of this length would be copied and posted now, and so needs no request.
+    #[inline]
+    pub fn posts_at_once(&self, len: usize) -> bool {
+        self.paths.first().is_some_and(|path| path.state == State::Open)
+            && len <= COPY_LIMIT
+            && self.flights.len() < FEW
+    }
+
     /// A short haul takes the first rail that works, and does not wait for long ones to make room.
     fn choose(&mut self, id: Id, now: std::time::Instant) -> Choice {
         let (haul, mut choice, mut least) = (&self.hauls[id], Choice::NoRail, usize::MAX);
@@ -226,7 +234,9 @@ impl Protocol {
         let (cargo, put) = ((Cargo::Copy(bytes), None), (Direction::Put, Some(target)));
         self.start_haul(peer, cargo, put, remote, from.len());
         self.run_hauls(peer);
-        self.kick(peer);
+        if self.peers[peer].jobs.has(queue) {
+            self.kick(peer);
+        }
         true
     }
 
@@ -248,4 +258,4 @@ impl Protocol {
 
 /// A put of up to this length is copied, so that its request need not wait for the peer's device.
 const COPY_LIMIT: usize = 256;
-const FEW: usize = 2;
+const FEW: usize = 4;

@@ -127,6 +127,14 @@ impl Protocol {
                 }
                 _ => {}
             }
+            if direction == Direction::Put
+                && state.rails.posts_at_once(data.len())
+                && let Some(bytes) = data.whole()
+                && self.put_copy(peer, key, offset, bytes) == Some(true)
+            {
+                self.peers[peer].counts.add(Verb::Put, data.len());
+                return Posted::Ended(());
+            }
         }
         Posted::Slot(self.queue_transfer(direction, peer, key, offset, data))
     }
@@ -141,19 +149,26 @@ impl Protocol {
     ) -> Result<bool, Error> {
         self.try_now(Verb::Put, peer, bytes.len(), |this| {
             key.check(Access::Write, offset, bytes.len())?;
-            let (state, bytes) = (&mut *this.peers[peer], Span::new(bytes));
-            if state.rails.exist()
-                && let Some(route) = state.initiator.routes.get(key.name)
-                && route.key.check(Access::Write, offset, bytes.len()).is_ok()
-                && route.has_rails(Direction::Put)
-                && !bytes.is_empty()
+            let bytes = Span::new(bytes);
+            if this.peers[peer].rails.exist()
+                && let Some(taken) = this.put_copy(peer, key, offset, bytes)
             {
-                let reaches = route.gate.reaches;
-                return Ok(this.try_haul(peer, (key.name, offset), reaches, bytes));
+                return Ok(taken);
             }
+            let state = &mut *this.peers[peer];
             // Frames work with a key that has not been resolved, and report one that is stale.
             Ok(state.put_now(key, offset, bytes) || state.put_in_one_frame(key, offset, bytes))
         })
+    }
+
+    /// Returns whether the rails took a copy of the bytes, or None if they are not the way for them.
+    #[inline(never)]
+    fn put_copy(&mut self, peer: Id, key: &Key, offset: usize, bytes: Span<'_>) -> Option<bool> {
+        let route = self.peers[peer].initiator.routes.get(key.name)?;
+        route.key.check(Access::Write, offset, bytes.len()).ok()?;
+        let (by_rails, reaches) = (route.has_rails(Direction::Put), route.gate.reaches);
+        (by_rails && !bytes.is_empty())
+            .then(|| self.try_haul(peer, (key.name, offset), reaches, bytes))
     }
 
     #[inline(never)]
