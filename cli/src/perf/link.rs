@@ -29,9 +29,12 @@ pub enum Medium {
 impl<M: Mode> Link<M> {
     pub fn new(worker: GenericWorker<M>, endpoint: Endpoint<M>, settings: Settings) -> Self {
         let (medium, turns_per_yield) = match endpoint.transport() {
-            Some("shm") => (Medium::SharedMemory, SHM_TURNS_PER_YIELD),
-            Some("verbs") => (Medium::Rdma, NETWORK_TURNS_PER_YIELD),
-            _ => (Medium::Sockets, NETWORK_TURNS_PER_YIELD),
+            Some("shm") => (Medium::SharedMemory, SELDOM),
+            // A software device runs on these CPUs too. Bulk transfers need the waiter's, but a yield
+            // in the middle of a round trip only has the device's threads preempt it more often.
+            Some("verbs") if settings.test.legs() > 1.0 => (Medium::Rdma, SELDOM),
+            Some("verbs") => (Medium::Rdma, OFTEN),
+            _ => (Medium::Sockets, OFTEN),
         };
         Self { worker, endpoint, settings, medium, spin: Spin { turns_per_yield, turns: 0 } }
     }
@@ -189,6 +192,7 @@ impl Spin {
 pub const PEER_GONE: &str = "the peer died or gave up";
 pub const DATA_TAG: u64 = 1;
 const CONTROL_TAG: u64 = 0;
-/// Each is about 100 µs: far more than an answer takes from a peer that is running.
-const SHM_TURNS_PER_YIELD: u32 = 4096;
-const NETWORK_TURNS_PER_YIELD: u32 = 256;
+/// Turns per yield. The first is about 100 µs of turns that make no system call, and the second of
+/// turns that do: far more than an answer takes from a peer that is running.
+const SELDOM: u32 = 4096;
+const OFTEN: u32 = 256;
