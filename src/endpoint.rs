@@ -15,8 +15,8 @@ use crate::{Destination, Error, Key, Mode, Request, Result, Shared, Source, TagP
 /// It stays open while a clone or one of its requests exists, and then closes gracefully. If the
 /// peer fails, so do all its requests; what had arrived whole can still be received.
 pub struct Endpoint<M: Mode = Shared> {
-    worker: Handle<M>,
-    peer: Id,
+    pub(crate) worker: Handle<M>,
+    pub(crate) peer: Id,
 }
 
 /// Names an endpoint without keeping it open. No other endpoint of its worker ever has the same.

@@ -19,15 +19,15 @@ use crate::{Error, ErrorKind, Outcome};
 
 #[derive(Default)]
 pub(in crate::protocol) struct Inbound {
-    receives: VecDeque<Id>,
+    pub(super) receives: VecDeque<Id>,
     /// Before them is one that ended at once, and has a hold but no slot.
-    untaken: bool,
-    backlog: Backlog,
+    pub(super) untaken: bool,
+    pub(super) backlog: Backlog,
     /// How the stream ends, after the backlog.
-    end: Option<Result<(), Error>>,
+    pub(super) end: Option<Result<(), Error>>,
     /// Much has been given back. If the next receive wants more still, it leaves everything in the
     /// backlog until that is enough, or a loop that keeps dropping it would copy it all each time.
-    hoarding: bool,
+    pub(super) hoarding: bool,
     /// How much that receive wants.
     pub awaited: usize,
     /// How much of the lent piece in front has been taken.
@@ -98,7 +98,7 @@ impl Protocol {
 
     /// Takes the bytes that are there, from the backlog and then from short frames in the lane.
     #[inline(never)]
-    fn read_early(&mut self, peer: Id, mut room: SpanMut<'_>) -> usize {
+    pub(super) fn read_early(&mut self, peer: Id, mut room: SpanMut<'_>) -> usize {
         let (wanted, mut incoming) = (room.len(), Incoming::default());
         if !self.peers[peer].stream_in.backlog.is_empty() {
             room = self.read_backlog(peer, room);

@@ -21,16 +21,16 @@ use crate::{Error, ErrorKind, Outcome};
 #[derive(Default)]
 pub(in crate::protocol) struct Outbound {
     /// Sends, and at most one shutdown, that have not been wholly transmitted.
-    queue: VecDeque<Id>,
+    pub(super) queue: VecDeque<Id>,
     /// Those that have been wholly lent, each with the count of pieces that must be taken before it
     /// ends. No bytes follow them in frames until then, in case they must be sent again.
-    waiting: VecDeque<(Id, u64)>,
+    pub(super) waiting: VecDeque<(Id, u64)>,
     /// The peer cannot read this process's memory.
     unreadable: bool,
     lent: u64,
     taken: u64,
     /// Why nothing more can be sent.
-    ended: Option<Error>,
+    pub(super) ended: Option<Error>,
 }
 
 #[derive(Clone, Copy, Default)]
