@@ -27,15 +27,19 @@ impl Alarm {
     pub fn new(routes: &mut Routes) -> io::Result<(Self, [OwnedFd; 2])> {
         let mailbox = Arc::new(Mailbox::new()?);
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        let [library, owner] = Sleeper::BOTH.map(|sleeper| {
-            let descriptor = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-            let drivers = routes.drivers().filter_map(|driver| (*driver).descriptor());
-            for fd in drivers.chain([mailbox.bell(sleeper), timer.as_fd()]) {
-                epoll::add(&descriptor, fd, EventData::new_u64(0), EventFlags::IN)?;
-            }
-            io::Result::Ok(descriptor)
-        });
-        Ok((Self { mailbox, timer, set_for: None }, [library?, owner?]))
+        let alarm = Self { mailbox, timer, set_for: None };
+        let [library, owner] = Sleeper::BOTH.map(|sleeper| alarm.descriptor(routes, sleeper));
+        Ok((alarm, [library?, owner?]))
+    }
+
+    /// A new descriptor for the sleeper.
+    pub(super) fn descriptor(&self, routes: &mut Routes, sleeper: Sleeper) -> io::Result<OwnedFd> {
+        let descriptor = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let drivers = routes.drivers().filter_map(|driver| (*driver).descriptor());
+        for fd in drivers.chain([self.mailbox.bell(sleeper), self.timer.as_fd()]) {
+            epoll::add(&descriptor, fd, EventData::new_u64(0), EventFlags::IN)?;
+        }
+        Ok(descriptor)
     }
 
     /// `at` is later than `now`. Setting the timer also silences it.

@@ -18,7 +18,7 @@ pub use mode::{Local, Mode, Shared};
 pub(crate) use owner::{Handle, Owner};
 use rustix::time::{ClockId, clock_gettime};
 use ucp_transport::{Turn, Wake};
-pub(crate) use waiting::block_on;
+pub(crate) use waiting::{News, block_on};
 
 use self::mailbox::Sleeper;
 use self::waiting::Waiters;

@@ -4,6 +4,8 @@
 //! needs no other thread. Then it hands over to the progress thread, or sleeps on the descriptor.
 
 use std::collections::VecDeque;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -12,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use super::core::Core;
 use super::mode::Parts;
-use super::{Engine, Sleeper};
+use super::{Engine, Mailbox, Sleeper};
 use crate::protocol::Id;
 
 pub(super) struct Waiters {
@@ -248,18 +250,26 @@ impl<M: Parts> Core<M> {
     fn doze(&self, id: Id, how: &Blocked) {
         if let Blocked::Sleep = how {
             self.sleep(None);
+        } else {
+            let waker = thread_waker();
+            if self.enter(|engine| engine.protocol.set_waker(id, waker)) == Some(true) {
+                thread::park();
+            }
+        }
+        self.get_up(how);
+    }
+
+    /// Undoes `prepare_sleep`.
+    fn get_up(&self, how: &Blocked) {
+        if let Blocked::Sleep = how {
             self.enter(|engine| {
                 engine.disarm(Sleeper::Library);
                 engine.waiters.has_sleeper = false;
             });
-            return;
+        } else {
+            let me = thread::current().id();
+            self.enter(|engine| engine.waiters.followers.retain(|thread| thread.id() != me));
         }
-        let waker = thread_waker();
-        if self.enter(|engine| engine.protocol.set_waker(id, waker)) == Some(true) {
-            thread::park();
-        }
-        let me = thread::current().id();
-        self.enter(|engine| engine.waiters.followers.retain(|thread| thread.id() != me));
     }
 
     /// A waiter that may have been the sleeper is leaving, so another must take its place.
@@ -290,15 +300,133 @@ impl<M: Parts> Core<M> {
     }
 }
 
+/// Where the wakers of many requests report.
+pub(crate) trait News {
+    fn has_come(&self) -> bool;
+
+    /// Has `waker` woken by the next report, or returns false if there is one already.
+    fn listen(&self, waker: &Waker) -> bool;
+}
+
+/// Waiting for any of many requests, whose wakers are set. Each of these returns None in a forked
+/// child.
+impl<M: Parts> Core<M> {
+    /// Blocks until there is news, or the worker's clock has reached the deadline. Returns whether
+    /// there is news.
+    pub(crate) fn wait_for(&self, news: &impl News, deadline: Option<Instant>) -> Option<bool> {
+        let (mut spin, mut slept) = (Spin::default(), false);
+        while !news.has_come() {
+            match self.drive(|engine| engine.block_until(deadline, &mut spin, M::LOCAL))? {
+                (Blocked::Ended, _) => break,
+                (Blocked::Again, _) => {}
+                (blocked, left) => {
+                    self.doze_for(news, &blocked, left);
+                    (spin, slept) = (Spin::spent(), true);
+                }
+            }
+        }
+        if slept {
+            self.pass_on_sleeping();
+        }
+        Some(news.has_come())
+    }
+
+    #[cold]
+    fn doze_for(&self, news: &impl News, how: &Blocked, limit: Option<Duration>) {
+        if let Blocked::Sleep = how {
+            // A request's end rouses the sleeper, but its waker may report only after that.
+            if news.listen(&self.mailbox.clone().into()) {
+                self.sleep(limit);
+            }
+        } else if news.listen(&thread_waker()) {
+            limit.map_or_else(thread::park, thread::park_timeout);
+        }
+        self.get_up(how);
+    }
+
+    /// Drives for a task in the name of `id`, one of its requests, and returns whether the task must
+    /// come back at once. If not, that request may be woken early for the task to take over.
+    pub(crate) fn poll_for(&self, id: Id, first: bool) -> Option<bool> {
+        self.drive(|engine| match engine.poll_request(id, first, M::LOCAL) {
+            Polled::Ended => false,
+            Polled::Driving => true,
+            Polled::Riding => {
+                engine.board(id);
+                false
+            }
+        })
+    }
+
+    /// One more descriptor like the owner's. A worker with a thread needs nothing of an event loop,
+    /// and gives none.
+    pub(crate) fn loop_descriptor(&self) -> Option<io::Result<Option<OwnedFd>>> {
+        self.enter(|Engine { alarm, protocol, waiters, .. }| {
+            let descriptor = || alarm.descriptor(&mut protocol.routes, Sleeper::Owner);
+            waiters.thread.is_none().then(descriptor).transpose()
+        })
+    }
+
+    /// As [`arm`](Self::arm), for a sleep on such a descriptor.
+    pub(crate) fn arm_loop(&self) -> Option<bool> {
+        self.enter(|engine| {
+            if engine.waiters.thread.is_some() {
+                engine.waiters.hand_over();
+                return true;
+            }
+            engine.waiters.owner_drives = true;
+            // The same loop may be watching other requests, and has to look at them again.
+            if std::mem::take(&mut engine.protocol.has_news) {
+                return false;
+            }
+            let armed = engine.arm(Sleeper::Owner);
+            if !armed {
+                // Another loop may be asleep, and must take over if this one does not come back.
+                self.mailbox.ring(Sleeper::Owner);
+            }
+            armed
+        })
+    }
+}
+
+/// Wakes the thread that is blocked on the library's descriptor.
+impl Wake for Mailbox {
+    fn wake(self: Arc<Self>) {
+        self.ring(Sleeper::Library);
+    }
+}
+
 impl Engine {
+    /// One turn of a wait that only the deadline ends, and the time that is left.
+    fn block_until(
+        &mut self,
+        deadline: Option<Instant>,
+        spin: &mut Spin,
+        home: bool,
+    ) -> (Blocked, Option<Duration>) {
+        let busy = self.user_turn(home);
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(self.now()));
+        let blocked = if left == Some(Duration::ZERO) {
+            Blocked::Ended
+        } else if spin.goes_on(busy, self.waiters.spin) {
+            Blocked::Again
+        } else {
+            self.prepare_sleep()
+        };
+        (blocked, left)
+    }
+
     /// Returns false if the request has ended meanwhile.
     fn ride(&mut self, id: Id, waker: Waker) -> bool {
+        self.board(id);
+        self.protocol.set_waker(id, waker)
+    }
+
+    fn board(&mut self, id: Id) {
         let passengers = &mut self.waiters.passengers;
         if passengers.len() == MAX_PASSENGERS {
             passengers.pop_front();
         }
         passengers.push_back(id);
-        self.protocol.set_waker(id, waker)
     }
 }
 

@@ -1,1 +1,0 @@
-//! Many requests, yielded as they end.
