@@ -2,6 +2,7 @@
 //! and the receiver copies it straight from the sender's buffer.
 
 mod backlog;
+mod borrowed;
 mod receive;
 mod send;
 

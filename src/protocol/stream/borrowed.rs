@@ -1,0 +1,113 @@
+//! Reads and writes of bytes that are only borrowed. They do what can be done at once, and leave
+//! waiting and failing to a request.
+
+use std::io::IoSlice;
+
+use ucp_transport::{Incoming, Span, SpanMut};
+
+use crate::memory::Held;
+use crate::protocol::credit::Class;
+use crate::protocol::service::BYTES_PER_TURN;
+use crate::protocol::wire::Frame;
+use crate::protocol::{Id, Posted, Protocol, Verb};
+use crate::{Error, ErrorKind};
+
+impl Protocol {
+    /// Sends as much as the credit and the lane take. Returns how much that was, and whether the lane
+    /// is still holding some.
+    pub fn write_stream(&mut self, peer: Id, slices: &[IoSlice<'_>]) -> (usize, bool) {
+        let state = &mut *self.peers[peer];
+        let stream = &state.stream_out;
+        let first = stream.queue.is_empty() && stream.waiting.is_empty() && stream.ended.is_none();
+        if !first || !state.is_clear() {
+            return (0, false);
+        }
+        let (out, credit) = (&mut state.out, &mut state.credits[Class::Stream].available);
+        let offered = slices.iter().fold(0, |sum, slice| slice.len().saturating_add(sum));
+        let (allowed, chunk) = (offered.min(*credit).min(BYTES_PER_TURN), out.traits.chunk);
+        let mut sent = 0;
+        for piece in slices.iter().flat_map(|slice| slice.chunks(chunk)) {
+            let piece = Span::new(piece).part(0, allowed - sent);
+            out.batching = sent + piece.len() < allowed;
+            if piece.is_empty() || !out.send_counted(Frame::Stream {}, piece) {
+                break;
+            }
+            sent += piece.len();
+        }
+        out.batching = false;
+        *credit -= sent;
+        state.counts.add(Verb::StreamSend, sent);
+        let held = !out.flush();
+        if held || out.blocked || !state.leaving.is_empty() {
+            self.activate(peer);
+        }
+        (sent, held)
+    }
+
+    /// A request that ends when the lane has let go of what it was holding.
+    pub fn see_stream_off(&mut self, peer: Id) -> Id {
+        if self.is_closed(peer) {
+            return self.conclude(Verb::StreamSend, peer);
+        }
+        match self.leave(Verb::StreamSend, peer, Held::NOTHING) {
+            Posted::Slot(id) => id,
+            Posted::Ended(()) => self.succeed(Verb::StreamSend, Some(peer)),
+        }
+    }
+
+    /// Takes bytes that have arrived, unless a receive comes first, and returns their number. `room`
+    /// is told of how many at least, so that it need not initialise much more.
+    pub fn read_stream<'a>(&mut self, peer: Id, room: impl FnOnce(usize) -> &'a mut [u8]) -> usize {
+        let inbound = &self.peers[peer].stream_in;
+        if !inbound.receives.is_empty() || inbound.untaken || inbound.hoarding {
+            return 0;
+        }
+        let known = match inbound.backlog.len() {
+            0 => self.arriving(peer).map_or(0, |incoming| incoming.left()),
+            stored => stored,
+        };
+        if known == 0 {
+            return 0;
+        }
+        let mut room = SpanMut::new(room(known.min(BYTES_PER_TURN))).part(0, BYTES_PER_TURN);
+        let mut filled = self.read_early(peer, room.reborrow());
+        while filled < room.len()
+            && let Some(incoming) = self.arriving(peer)
+            && let state = &mut *self.peers[peer]
+            // A short one was left because a turn is due.
+            && incoming.len > state.out.traits.eager
+            && let moved @ 1.. = state.out.lane.read(room.reborrow().part(filled, usize::MAX))
+        {
+            state.closing.received += u64::from(moved == incoming.left());
+            self.spend(peer, Class::Stream, moved, false);
+            filled += moved;
+        }
+        filled
+    }
+
+    /// The lane's front frame, if it has the stream's next bytes and no chore is waiting for a turn.
+    fn arriving(&mut self, peer: Id) -> Option<Incoming> {
+        let (state, mut incoming) = (&mut *self.peers[peer], Incoming::default());
+        if state.chores || !state.is_open() || state.stream_in.end.is_some() {
+            return None;
+        }
+        match state.out.lane.peek(&mut incoming) {
+            Ok(true) => (state.warm, state.heard) = (true, true),
+            Ok(false) => return None,
+            Err(error) => {
+                self.lane_failed(peer, Error::system(ErrorKind::PeerLost, &error));
+                return None;
+            }
+        }
+        let is_stream = Frame::decode(&incoming.header) == Some(Frame::Stream {});
+        (is_stream && self.has_credit(peer, Class::Stream, incoming.left())).then_some(incoming)
+    }
+
+    /// Puts bytes that were read back at the front of the stream.
+    pub fn unread_stream(&mut self, peer: Id, bytes: &[u8]) {
+        let backlog = &mut self.peers[peer].stream_in.backlog;
+        backlog.unpop(bytes.len(), &mut self.recycler).fill(Span::new(bytes));
+        self.store_again(peer, Class::Stream, bytes.len());
+        self.fill_stream(peer);
+    }
+}
