@@ -259,7 +259,17 @@ impl<M: Mode> Endpoint<M> {
     }
 
     /// Back-pressure: ends when the endpoint is connected and its sends, puts and gets that have not
-    /// ended hold less than 8 MiB.
+    /// ended hold less than 8 MiB. It paces a sender that detaches them:
+    ///
+    /// ```
+    /// # async fn send(peer: ucp::Endpoint, messages: Vec<Vec<u8>>) -> ucp::Result<()> {
+    /// for message in messages {
+    ///     peer.ready().await?;
+    ///     peer.tag_send(7, message).detach();
+    /// }
+    /// peer.flush().await
+    /// # }
+    /// ```
     ///
     /// # Cancel safety
     /// It has no effect.

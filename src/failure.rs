@@ -41,7 +41,7 @@ impl<B> Failure<B> {
     ///
     /// # Errors
     /// The buffer could not be made quiet in time, and the [`Reclaim`] yields it once it is. Only a
-    /// revoke fails so, when a peer is frozen in the middle of a direct write.
+    /// window's revoke fails so, when a peer is frozen in the middle of a direct write.
     pub fn into_buffer(self) -> Result<B, Reclaim<B>> {
         self.0.1
     }
@@ -125,6 +125,23 @@ impl<B> fmt::Debug for Reclaim<B> {
     }
 }
 
+impl<B> fmt::Display for Reclaim<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(NOT_QUIET)
+    }
+}
+
+impl<B> std::error::Error for Reclaim<B> {}
+
+/// Lets `?` give up a buffer that is not quiet yet.
+impl<B> From<Reclaim<B>> for Error {
+    fn from(_: Reclaim<B>) -> Self {
+        Self::new(ErrorKind::TimedOut, NOT_QUIET)
+    }
+}
+
 fn lost(_: oneshot::Canceled) -> Error {
     Error::new(ErrorKind::Closed, "no worker holds the buffer").during("reclaim")
 }
+
+const NOT_QUIET: &str = "the buffer could not be made quiet in time";

@@ -60,7 +60,7 @@ pub use ucp_tcp::TcpDriver;
 pub use ucp_transport::{self as transport, Counter, Memory, MemoryKind};
 
 pub use crate::active::{ActiveMessage, ActiveQueue};
-pub use crate::address::*;
+pub use crate::address::{Address, WorkerAddress};
 pub use crate::atomic::{Atomic, Word};
 pub use crate::batch::{Batch, Piece};
 pub use crate::builder::Builder;
@@ -75,7 +75,7 @@ pub use crate::lease::Lease;
 pub use crate::listener::{ConnectionRequest, Listener};
 pub use crate::memory::{Access, Buffer, Destination, Key, Source, WindowRange};
 pub use crate::message::{Envelope, Message, Received, TagPattern};
-pub use crate::request::*;
+pub use crate::request::{AbortHandle, CompletionQueue, Contents, Mixed, Queued, Request};
 pub use crate::window::Window;
 pub use crate::worker::{GenericWorker, LocalWorker, Worker, WorkerId};
 

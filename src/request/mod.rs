@@ -8,8 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-#[allow(unused_imports)]
-pub use self::queue::*;
+pub use self::queue::{CompletionQueue, Contents, Mixed, Queued};
 use crate::engine::{Core, Engine, Handle};
 use crate::memory::{Held, Hold};
 use crate::op::sealed::{Restorer, Taker};
