@@ -42,7 +42,7 @@ fn a_frame_of_the_wrong_shape_costs_its_endpoint(case: &Case) {
             check("a payload", kind, kind.carrying(words, b"x"));
         }
     }
-    for number in [0, 10, 15, 20, 41, 52, 71, 79, 83, 255] {
+    for number in [0, 12, 15, 20, 45, 52, 78, 79, 83, 255] {
         let kind = Kind { number, ..FLUSH };
         check("an unknown kind", kind, kind.zeroed());
     }
@@ -62,9 +62,9 @@ fn a_frame_that_breaks_a_rule_costs_its_endpoint(case: &Case) {
         [announce(0, TAG, len), DATA.carrying(&[0, 1, offset], bytes)].concat()
     };
     let broken_rules = [
-        ("an unknown class of credit", CREDIT.with(&[3, 1, 0])),
+        ("an unknown class of credit", CREDIT.with(&[4, 1, 0])),
         ("a flag that is neither 0 nor 1", CREDIT.with(&[0, 1, 2])),
-        ("an unknown refusal", REFUSED.with(&[0, 4])),
+        ("an unknown refusal", REFUSED.with(&[0, 5])),
         ("a confirmation of too much", FLUSHED.with(&[u64::MAX, 0, 0, 0])),
         ("an eager message over the limit", EAGER.carrying(&[TAG], &[0; (64 << 10) + 1])),
         ("eager bytes over the credit", EAGER.carrying(&[9], &[0; 60_000]).repeat(8)),
@@ -99,9 +99,9 @@ fn a_frame_that_breaks_a_rule_costs_its_endpoint(case: &Case) {
         ("a refusal of a rail far away", RAIL_OPENED.with(&[u64::MAX, 0, 0, 0, 0])),
         ("shutting a rail where there is none", RAIL_SHUT.zeroed()),
         ("shutting a rail far away", RAIL_SHUT.with(&[u64::MAX])),
-        ("an announcement with a rail's key", ANNOUNCE.carrying(&[0, TAG, len, 1, 8, 1], &key)),
-        ("a loan with a rail's key", LENT.carrying(&[0, 1, 1, 8, 1], &key)),
-        ("a loan with too many keys", LENT.carrying(&[0, 1, 1, 8, 1], &key.repeat(5))),
+        ("an announcement with a rail's key", ANNOUNCE.carrying(&[0, TAG, len, 1, 8, 1, 0], &key)),
+        ("a loan with a rail's key", LENT.carrying(&[0, 1, len, 1, 8, 1], &key)),
+        ("a loan with too many keys", LENT.carrying(&[0, 1, len, 1, 8, 1], &key.repeat(5))),
         ("a route with a rail's key", RESOLVED.carrying(&[0, len, 3, 1, 1, 8, 1], &key)),
     ];
     for (what, bytes) in broken_rules {
@@ -148,12 +148,12 @@ fn frames_that_may_be_stale_are_ignored(case: &Case) {
     for n in [0, 1, 1023, 1024, u64::MAX] {
         let frames = [
             WITHDRAW.with(&[n]),
-            FETCH.with(&[n, n]),
+            FETCH.with(&[n, n, n, 1]),
             STOP.with(&[n]),
             DATA.carrying(&[n, n, n], &[0; 100_000]),
             DONE.with(&[n, 1]),
             HASTEN.with(&[n]),
-            LENT.with(&[n; 5]),
+            LENT.with(&[n; 6]),
             GET_CANCEL.with(&[n]),
             CREDIT.with(&[0, n, 0]),
             EAGER.carrying(&[TAG], b"still here"),
@@ -170,7 +170,7 @@ fn a_loan_that_cannot_be_read_is_fetched_in_frames(case: &Case) {
     let receive = peer.endpoint.tag_recv(TAG);
     peer.lane.send(&announce(0, TAG, LEN as u64));
     let attempt = peer.lane.expect(FETCH).words[1];
-    peer.lane.send(&LENT.with(&[0, attempt, 1, 8, 1]));
+    peer.lane.send(&LENT.with(&[0, attempt, LEN as u64, 1, 8, 1]));
     let attempt = peer.lane.expect(FETCH).words[1];
     peer.lane.send(&DATA.carrying(&[0, attempt, 0], &[7; LEN]));
     assert_eq!(receive.wait().unwrap()[..], [7; LEN]);

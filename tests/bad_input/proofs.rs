@@ -183,8 +183,6 @@ fn sign(key: &[u8], side: u64, connecting: &[u8], listening: &[u8]) -> Vec<u8> {
     mac.finalize().into_bytes().to_vec()
 }
 
-const CHALLENGE: Kind = Kind { number: 10, words: 0, has_payload: true };
-const PROOF: Kind = Kind { number: 11, words: 0, has_payload: true };
 const CONNECTING: u64 = 1;
 const LISTENING: u64 = 2;
 const KEY: &[u8] = b"what both sides know";

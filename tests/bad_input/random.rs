@@ -1,7 +1,7 @@
 //! Random frames that look well formed, against random requests.
 
 use fastrand::Rng;
-use ucp::{AbortHandle, Endpoint, ErrorKind, Key, Request, TagPattern, op};
+use ucp::{AbortHandle, Atomic, Endpoint, ErrorKind, Key, Piece, Request, TagPattern, op};
 
 use crate::harness::Test;
 use crate::harness::case::{Case, Transport};
@@ -20,6 +20,9 @@ fn random_frames_cost_at_most_their_endpoint(case: &Case) {
         eprint!("\rseed {seed} ");
         frames += session(&victim, &mut Rng::with_seed(seed));
         while victim.worker.tag_recv(TagPattern::ANY).test().is_some() {}
+        for id in 0..3 {
+            while victim.worker.am_recv(id).test().is_some() {}
+        }
     }
     victim.assert_unharmed();
     assert!(frames > 10 * seeds, "the sessions were too short to show much: {frames} frames");
@@ -69,7 +72,13 @@ fn post(endpoint: &Endpoint, key: &Key, rng: &mut Rng) -> Posted {
     let back = move |result: Result<Vec<u8>, ucp::Failure<Vec<u8>>>| {
         assert_eq!(result.unwrap_or_else(|failure| failure.into_buffer().unwrap()).len(), len);
     };
-    match rng.u8(..100) {
+    let list = vec![vec![0; len / 2], vec![], vec![0; len / 2]];
+    let list_back = move |result: Result<Vec<Vec<u8>>, ucp::Failure<Vec<Vec<u8>>>>| {
+        back(Ok(result.unwrap_or_else(|failure| failure.into_buffer().unwrap()).concat()));
+    };
+    let halves =
+        || [0, 2].map(|at| Piece::new(key, 64 * at, len / 2).local(at, 0)).into_iter().collect();
+    match rng.u8(..150) {
         0 => posted(endpoint.close(), drop),
         1 => posted(endpoint.stream_shutdown(), drop),
         2..10 => posted(endpoint.flush(), drop),
@@ -81,7 +90,32 @@ fn post(endpoint: &Endpoint, key: &Key, rng: &mut Rng) -> Posted {
         50..58 => posted(endpoint.stream_send(buffer), back),
         58..66 => posted(endpoint.stream_recv_exact(buffer), move |it| back(it.map(|it| it.0))),
         66..75 => posted(endpoint.put(key, 0, buffer), back),
-        _ => posted(endpoint.get(key, 0, buffer), back),
+        75..90 => posted(endpoint.get(key, 0, buffer), back),
+        90..96 => posted(endpoint.tag_send_sync(tag, list), list_back),
+        96..104 => posted(endpoint.am_send(tag, b"header", list), list_back),
+        104..110 => posted(endpoint.get_batch_notify(&halves(), list, tag, "got"), list_back),
+        110..116 => posted(endpoint.put_batch_notify(&halves(), list, tag, "put"), list_back),
+        116..122 => posted(endpoint.fetch_atomic(key, 0, Atomic::Add(1_u32)), drop),
+        122..124 => {
+            endpoint.fence();
+            posted(endpoint.atomic(key, 0, Atomic::Add(1_u64)), drop)
+        }
+        124..127 => posted(endpoint.tag_probe(tag), drop),
+        127..134 => match endpoint.try_tag_claim(tag) {
+            Some(claim) => posted(claim.recv(), drop),
+            None => posted(endpoint.tag_claim(tag), drop),
+        },
+        _ => {
+            let mut taking = endpoint.am_recv(tag);
+            match taking.test() {
+                Some(Ok(message)) if rng.bool() => posted(message.recv(), drop),
+                Some(Ok(message)) => {
+                    posted(message.recv_into(list), move |it| list_back(it.map(|it| it.buffer)))
+                }
+                Some(Err(_)) => posted(endpoint.closed(), drop),
+                None => posted(taking, drop),
+            }
+        }
     }
 }
 
@@ -94,18 +128,11 @@ impl Frames {
     fn next(&mut self, rng: &mut Rng) -> Vec<u8> {
         // Those that usually end the endpoint are rare, so that sessions get somewhere.
         let rare = [
-            CLOSE,
-            FLUSHED,
-            STREAM_LENT,
-            STREAM_TAKEN,
-            STREAM_END,
-            GET_DATA,
-            RESOLVED,
-            REFUSED,
-            RAIL_OPEN,
-            RAIL_OPENED,
-            RAIL_SHUT,
-        ];
+            &[CLOSE, FLUSHED, HEAD, STREAM_LENT, STREAM_TAKEN, STREAM_END][..],
+            &[GET_DATA, RESOLVED, REFUSED, FETCHED, GATE, EXTENTS],
+            &[RAIL_OPEN, RAIL_OPENED, RAIL_SHUT],
+        ]
+        .concat();
         let kind = loop {
             let kind = *rng.choice(KINDS).unwrap();
             if !kind.is_handshake() && (!rare.contains(&kind) || rng.u8(..6) == 0) {
@@ -114,28 +141,49 @@ impl Frames {
         };
         let ([low, high], len) = (name(&self.key), length(rng) as u64);
         let (small, flag, seq) = (rng.u64(..3), rng.u64(..2), rng.u64(..=self.announced));
+        let (slot, short, sort) = (rng.u64(..1024), len.min(1000), rng.u64(..3));
         let mut words = match kind {
-            ANNOUNCE => vec![self.announced, small, len, u64::from(rng.u8(..8) == 0), 8, 1],
-            CREDIT => vec![small, len, flag],
-            WITHDRAW => vec![seq],
+            ANNOUNCE => vec![self.announced, small, len, u64::from(rng.u8(..8) == 0), 8, 1, sort],
+            CREDIT => vec![rng.u64(..4), len, flag],
+            WITHDRAW | RECALL => vec![seq],
             HASTEN => vec![seq + 1],
+            FETCH => vec![small, 1 + flag, rng.choice([0, 0, 0, len]).unwrap(), flag],
             DATA => vec![seq, 1 + flag, 0],
-            LENT => vec![seq, 1 + flag, flag, 8, 1],
-            DONE => vec![small, flag],
+            LENT => vec![seq, 1 + flag, len, 1, 8, 1],
+            DONE => vec![small, rng.u64(..4)],
+            SYNC => vec![self.announced, small],
+            ACTIVE => vec![small, 8, 2],
+            HEAD => vec![0, 8, 2],
             STREAM_END => vec![flag],
             PUT => vec![low, high, small, small + len, small],
-            GET => vec![rng.u64(..1024), low, high, small, len],
-            RESOLVE => vec![rng.u64(..1024), low, high],
+            GET => vec![slot, low, high, small, len],
+            RESOLVE | GET_LIST => vec![slot, low, high],
+            CHECK => vec![slot, low, high, len],
+            UPDATE => vec![low, high, 4 * small, rng.u64(..12), len, len, small],
+            FETCH_UPDATE => vec![slot, low, high, 4 * small, rng.u64(..12), len, len],
             GET_DATA => vec![small, 0],
             _ => (0..kind.words).map(|_| rng.u64(..3)).collect(),
         };
-        self.announced += u64::from(kind == ANNOUNCE);
-        if !words.is_empty() && rng.u8(..8) == 0 {
+        // The words at the front of the payload, and the bytes after them.
+        let (mut front, rest) = match kind {
+            EAGER | SYNC => (vec![], short),
+            ACTIVE => (vec![7, short / 2, short / 2], short),
+            HEAD => (vec![7, len / 2, len / 2], 0),
+            GET_LIST => ([len, 8, 0, len, small, 0][..2 * rng.usize(..4)].to_vec(), 0),
+            _ => (vec![], if kind.has_payload { len } else { 0 }),
+        };
+        self.announced += u64::from([ANNOUNCE, SYNC].contains(&kind));
+        if rng.u8(..8) == 0 {
             let extremes = [0, 1, 1023, 1024, 1 << 32, u64::MAX / 2, u64::MAX - 7, u64::MAX];
-            words[rng.usize(..kind.words)] = rng.choice(extremes).unwrap();
+            if let Some(word) = rng.choice(words.iter_mut().chain(&mut front).collect::<Vec<_>>()) {
+                *word = rng.choice(extremes).unwrap();
+            }
         }
-        let payload = if kind.has_payload { len as usize } else { 0 };
-        kind.carrying(&words, &vec![7; if kind == EAGER { payload.min(1000) } else { payload }])
+        let frame = kind.carrying(&words, &[bytes_of(&front), vec![7; rest as usize]].concat());
+        if kind == ANNOUNCE && sort == 2 {
+            return [head(&[words[2] / 2, words[2].div_ceil(2)]), frame].concat();
+        }
+        frame
     }
 }
 

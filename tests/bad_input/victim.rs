@@ -43,7 +43,7 @@ impl Victim {
         lane.send(&JOIN.with(&secret));
         let endpoint = self.listener.accept().wait().unwrap();
         lane.expect(ACCEPT);
-        lane.send(&[0, 1, 2].map(|class| CREDIT.with(&[class, 1 << 30, 0])).concat());
+        lane.send(&[0, 1, 2, 3].map(|class| CREDIT.with(&[class, 1 << 30, 0])).concat());
         Faulty { first, lane, endpoint }
     }
 

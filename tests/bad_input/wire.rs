@@ -27,12 +27,16 @@ macro_rules! kinds {
 kinds! {
     HELLO 1 4 true, WELCOME 2 6 true, OFFER 3 0 true, ANSWER 4 0 true, DECLINE 5 0 true,
     CONFIRM 6 0 false, JOIN 7 2 false, ACCEPT 8 0 false, REJECT 9 1 true,
+    CHALLENGE 10 0 true, PROOF 11 0 true,
     CREDIT 16 3 false, FLUSH 17 0 false, FLUSHED 18 4 false, CLOSE 19 0 false,
-    EAGER 32 1 true, ANNOUNCE 33 6 false, WITHDRAW 34 1 false, FETCH 35 2 false, STOP 36 1 false,
-    DATA 37 3 true, DONE 38 2 false, HASTEN 39 1 false, LENT 40 5 false,
+    EAGER 32 1 true, ANNOUNCE 33 7 false, WITHDRAW 34 1 false, FETCH 35 4 false, STOP 36 1 false,
+    DATA 37 3 true, DONE 38 2 false, HASTEN 39 1 false, LENT 40 6 false,
+    SYNC 41 2 true, RECALL 42 1 false, ACTIVE 43 3 true, HEAD 44 3 true,
     STREAM 48 0 true, STREAM_LENT 49 5 false, STREAM_TAKEN 50 2 false, STREAM_END 51 1 false,
     PUT 64 5 true, GET 65 5 false, GET_DATA 66 2 true, GET_CANCEL 67 1 false, RESOLVE 68 3 false,
-    RESOLVED 69 7 false, REFUSED 70 2 false,
+    RESOLVED 69 7 false, REFUSED 70 2 false, GET_LIST 71 3 true, CHECK 72 4 false,
+    UPDATE 73 7 false, FETCH_UPDATE 74 7 false, FETCHED 75 2 false, GATE 76 5 false,
+    EXTENTS 77 1 true,
     RAIL_OPEN 80 4 false, RAIL_OPENED 81 5 false, RAIL_SHUT 82 1 false,
 }
 
@@ -52,7 +56,7 @@ impl Kind {
     /// A header that promises `len` bytes of payload.
     pub fn claiming(self, words: &[u64], len: u32) -> Vec<u8> {
         let lead = u64::from(self.number) | (words.len() as u64) << 8 | u64::from(len) << 32;
-        [&[lead], words].concat().into_iter().flat_map(u64::to_le_bytes).collect()
+        bytes_of(&[&[lead], words].concat())
     }
 
     /// Valid as far as its shape goes.
@@ -70,7 +74,16 @@ pub fn welcome() -> Vec<u8> {
 }
 
 pub fn announce(seq: u64, tag: u64, len: u64) -> Vec<u8> {
-    ANNOUNCE.with(&[seq, tag, len, 0, 0, 0])
+    ANNOUNCE.with(&[seq, tag, len, 0, 0, 0, 0])
+}
+
+/// The whole head of an active message with no header, and parts of these lengths.
+pub fn head(lens: &[u64]) -> Vec<u8> {
+    HEAD.carrying(&[0, 0, lens.len() as u64], &bytes_of(lens))
+}
+
+pub fn bytes_of(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
 /// The two words of a key's name.
