@@ -33,7 +33,7 @@ impl Keys {
     /// middle of one frame.
     pub(super) fn revoke(&self, region: &Region) {
         let mut table = self.0.write();
-        for name in region.lease_names().into_iter().chain([region.key.name]) {
+        for name in region.leases().iter().map(|lease| lease.key.name).chain([region.key.name]) {
             table.remove(&name);
         }
         region.mark_revoked();

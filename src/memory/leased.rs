@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 
 use super::region::Bounds;
 use super::{Extent, Grants, Layout, Region};
@@ -14,6 +15,8 @@ pub(crate) struct Leased {
     pub(super) layout: Layout,
     pub(super) windows: Vec<(Weak<Region>, Bounds)>,
     pub(super) grants: Arc<Grants>,
+    /// Whether its ranges have been freed, which workers of any of its windows may race to do.
+    left: Mutex<bool>,
 }
 
 impl Leased {
@@ -40,7 +43,8 @@ impl Leased {
         }
         let windows = regions.iter().map(|it| (Arc::downgrade(it), it.bounds)).collect();
         let key = Key { name, len: layout.len(), access };
-        Ok((Arc::new(Self { key, layout, windows, grants: Arc::default() }), regions))
+        let lease = Self { key, layout, windows, grants: Arc::default(), left: Mutex::new(false) };
+        Ok((Arc::new(lease), regions))
     }
 
     /// Takes the lease's ranges in its windows, or none of them.
@@ -75,11 +79,11 @@ impl Leased {
             return None;
         }
         let regions: Vec<_> = self.windows.iter().map(|(region, _)| region.upgrade()).collect();
-        let left: Vec<_> = regions
-            .iter()
-            .map(|region| region.as_ref().filter(|region| region.remove_lease(self.key.name)))
-            .collect();
-        self.uncover(usize::MAX, |window| left[window]);
+        let mut left = self.left.lock();
+        if !std::mem::replace(&mut *left, true) {
+            regions.iter().flatten().for_each(|region| region.remove_lease(self.key.name));
+            self.uncover(usize::MAX, |window| regions[window].as_ref());
+        }
         Some(regions.into_iter().flatten().collect())
     }
 

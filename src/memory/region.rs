@@ -54,8 +54,8 @@ unsafe impl Sync for Bounds {}
 struct Holdings {
     /// None once it has been handed back.
     buffer: Option<Buffer>,
-    /// The grants of its leases, by name, until those are quiet.
-    leases: HashMap<u128, Arc<Grants>>,
+    /// By name, until they are quiet.
+    leases: HashMap<u128, Arc<Leased>>,
     coverage: Coverage,
 }
 
@@ -131,7 +131,7 @@ impl Region {
 
     /// Ends every grant and registration, and returns whether no peer is still writing.
     fn end_access(&self, holdings: &Holdings) -> bool {
-        let grants = holdings.leases.values().chain([&self.grants]);
+        let grants = holdings.leases.values().map(|lease| &lease.grants).chain([&self.grants]);
         let writing = grants.filter(|grants| !grants.end_all()).count();
         self.exposure.close() && writing == 0
     }
@@ -147,17 +147,16 @@ impl Region {
         self.holdings.lock().coverage.remove(range, exclusive);
     }
 
-    pub(super) fn add_lease(&self, lease: &Leased) {
-        self.holdings.lock().leases.insert(lease.key.name, lease.grants.clone());
+    pub(super) fn add_lease(&self, lease: &Arc<Leased>) {
+        self.holdings.lock().leases.insert(lease.key.name, lease.clone());
     }
 
-    /// Returns whether it was still there.
-    pub(super) fn remove_lease(&self, name: u128) -> bool {
-        self.holdings.lock().leases.remove(&name).is_some()
+    pub(super) fn remove_lease(&self, name: u128) {
+        self.holdings.lock().leases.remove(&name);
     }
 
-    pub(super) fn lease_names(&self) -> Vec<u128> {
-        self.holdings.lock().leases.keys().copied().collect()
+    pub fn leases(&self) -> Vec<Arc<Leased>> {
+        self.holdings.lock().leases.values().cloned().collect()
     }
 }
 

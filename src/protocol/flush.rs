@@ -224,8 +224,8 @@ impl Protocol {
             return Err(Error::protocol("a confirmation of frames that were not sent"));
         }
         if let Some((refusal, numbers)) = refused {
-            let error =
-                state.blame(refusal.into()).during(Verb::Put.name()).having(Outcome::Unknown);
+            let verb = if refusal == Refusal::Alignment { Verb::Atomic } else { Verb::Put };
+            let error = state.blame(refusal.into()).during(verb.name()).having(Outcome::Unknown);
             let epochs = &mut state.epochs;
             let oldest = epochs.current - epochs.past.len() as u64;
             let [first, last] =

@@ -51,6 +51,7 @@ impl Protocol {
             if let Some(error) = error.filter(|_| wanted) {
                 self.cancel(id, error);
             }
+            self.hold(self.requests[part].peer.expect("it is an endpoint's"));
             let ending = self.take(part);
             self.dispose(ending);
         } else if error.is_some() && wanted && group.failed.is_none() {

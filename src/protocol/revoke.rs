@@ -50,6 +50,11 @@ enum Subject {
 impl Protocol {
     /// `region` has been taken out of the key table.
     pub fn revoke(&mut self, region: Arc<Region>) -> Id {
+        // Their ranges in other windows must be freed too.
+        for lease in region.leases() {
+            let id = self.end_lease(&lease);
+            self.detach(id);
+        }
         if region.is_pinned() {
             self.end_revoked_requests();
             if region.is_pinned() {

@@ -203,16 +203,15 @@ impl Protocol {
         let Peer { rails, out, .. } = &mut *self.peers[peer];
         let haul = &mut rails.hauls[id];
         let (range, (name, start), epoch) = (haul.unposted()?, haul.target?, haul.epoch?);
-        let (data, end) = match &haul.cargo {
-            Cargo::Copy(bytes) => (Lodging::from(bytes.bytes()), start + haul.len),
+        let (data, put) = match &haul.cargo {
+            Cargo::Copy(bytes) => (Lodging::from(bytes.bytes()), (name, start + haul.len, epoch)),
             _ => {
                 let slot = &self.requests[haul.lodger?];
                 let Op::Transfer(transfer) = &slot.op else { unreachable!("it is a put") };
-                (Lodging::from(&slot.data), transfer.end)
+                (Lodging::from(&slot.data), transfer.label(epoch))
             }
         };
-        let len =
-            out.send_put((name, end, epoch), &data, haul.run(range.clone(), &self.requests))?;
+        let len = out.send_put(put, &data, haul.run(range.clone(), &self.requests))?;
         haul.advance(range.start + len);
         Some(len)
     }

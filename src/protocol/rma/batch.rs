@@ -31,7 +31,7 @@ impl Protocol {
         for (index, leg) in batch.legs().iter().enumerate() {
             let transfer = Transfer::new(direction, leg.key.name, leg.end..leg.end, leg.len);
             let op = Op::Transfer(Transfer { confirms, ..transfer });
-            let part = self.start(Verb::Part, Some(peer), self.requests[id].data.alias(), op);
+            let part = self.start_part(peer, self.requests[id].data.alias(), op);
             self.requests[part].epoch = self.requests[id].epoch;
             self.requests[part].course = Some(Course::of(batch.clone(), index));
             parts.push(part);
@@ -44,11 +44,18 @@ impl Protocol {
         id
     }
 
+    /// A part has no hold until it leaves its group, or a detached batch would keep its endpoint open.
+    fn start_part(&mut self, peer: Id, data: Held, op: Op) -> Id {
+        let part = self.start(Verb::Part, Some(peer), data, op);
+        self.release(peer);
+        part
+    }
+
     /// Every byte of a batch has arrived, so its notice goes, as its last part.
     pub(in crate::protocol) fn notify(&mut self, peer: Id, id: Id, (tag, bytes): (u64, Bytes)) {
         let (data, owner) = Held::owning(bytes);
         // As a send it belongs to the batch's epoch, so that the same flush covers it.
-        let notice = self.start(Verb::Part, Some(peer), data, Op::Waiting);
+        let notice = self.start_part(peer, data, Op::Waiting);
         let epoch = self.peers[peer].epochs.prolong(self.requests[id].epoch);
         let slot = &mut self.requests[notice];
         (slot.verb, slot.epoch, slot.owner) = (Verb::TagSend, epoch, owner);
@@ -72,6 +79,7 @@ impl Protocol {
         {
             self.disband(id);
             self.requests[notice].parent = None;
+            self.hold(peer);
             self.detach(notice);
             return self.finish(id);
         }

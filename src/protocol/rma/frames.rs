@@ -48,10 +48,10 @@ impl Protocol {
 
     pub(in crate::protocol) fn send_put(&mut self, peer: Id, id: Id) -> Progress {
         let Some(slot) = self.requests.pending(id) else { return Progress::Done(0) };
-        let Op::Transfer(Transfer { name, end, len, done, confirms, .. }) = slot.op else {
+        let Op::Transfer(transfer @ Transfer { len, done, confirms, .. }) = slot.op else {
             return Progress::Done(0);
         };
-        let (put, run) = ((name, end, slot.epoch), slot.run(done..len));
+        let (put, run) = (transfer.label(slot.epoch), slot.run(done..len));
         let Some(moved) = self.peers[peer].out.send_put(put, &slot.data, run) else {
             return Progress::Blocked;
         };

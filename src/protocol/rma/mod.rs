@@ -24,6 +24,8 @@ pub(super) use target::Target;
 pub(crate) use transfer::Direction;
 pub(super) use transfer::Transfer;
 
+/// Stands for the epoch of a put that a check follows, so that no flush reports it again.
+const CHECKED: u64 = u64::MAX;
 const SLOTS: usize = 1024;
 /// The most ranges in the lists of gets that a target has not answered.
 const LISTED: usize = 4096;

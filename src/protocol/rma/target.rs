@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 use ucp_transport::{Incoming, SpanMut, Update};
 
 use super::resolve::Resolving;
-use super::{LISTED, SLOTS, atomic};
+use super::{CHECKED, LISTED, SLOTS, atomic};
 use crate::memory::{Entry, Grants, Refusal};
 use crate::protocol::jobs::{Job, Progress};
 use crate::protocol::outlet::{MAX_SPANS, Outlet};
@@ -92,7 +92,9 @@ impl Protocol {
         });
         let moved = written.unwrap_or_else(|refusal| {
             state.out.lane.skip();
-            state.closing.refuse_put(refusal, epoch);
+            if epoch != CHECKED {
+                state.closing.refuse_put(refusal, epoch);
+            }
             incoming.left()
         });
         state.closing.received += u64::from(moved == incoming.left());

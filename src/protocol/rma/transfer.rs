@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ucp_transport::{Denied, Ticket};
 
+use super::CHECKED;
 use super::routes::Route;
 use crate::memory::Refusal;
 use crate::protocol::jobs::{COPY_CHUNK, Job, PIECE_COST, Progress, Queue};
@@ -31,10 +32,10 @@ impl Direction {
 #[derive(Clone, Copy)]
 pub(in crate::protocol) struct Transfer {
     pub(super) direction: Direction,
-    pub name: u128,
+    pub(super) name: u128,
     /// The remote bytes lie from here to `end`.
     pub(super) offset: usize,
-    pub end: usize,
+    pub(super) end: usize,
     pub(super) len: usize,
     /// How many have been copied, sent or asked for.
     pub(super) done: usize,
@@ -65,6 +66,11 @@ impl Transfer {
     pub(super) fn new(direction: Direction, name: u128, remote: Range<usize>, len: usize) -> Self {
         let (offset, end, way) = (remote.start, remote.end, Way::Frames);
         Self { direction, name, offset, end, len, done: 0, way, confirms: false, framed: false }
+    }
+
+    /// What the frames of a put in this epoch say besides their offsets: the name, the end and the epoch.
+    pub fn label(&self, epoch: u64) -> (u128, usize, u64) {
+        (self.name, self.end, if self.confirms { CHECKED } else { epoch })
     }
 }
 
