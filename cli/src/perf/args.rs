@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 use clap::{Arg, Command, ValueEnum};
 use rustix::thread::CpuSet;
@@ -23,9 +24,22 @@ pub struct Args {
     #[arg(short, value_parser = Name::<Test>::new(), ignore_case = true)]
     pub test: Option<Test>,
 
-    /// The size of a message, such as 0, 4096 or 64M [default: 8; get_abort: 64M]
+    /// The size of a message or a block, such as 0, 4096 or 64M. An atomic has 4 or 8 [default: 8;
+    /// batches: 4K; get_abort: 64M]
     #[arg(short, value_name = "BYTES", value_parser = size)]
     size: Option<usize>,
+
+    /// The size of an active message's header, which -s and the bandwidth leave out [default: 0]
+    #[arg(short = 'H', value_name = "BYTES", value_parser = size)]
+    header: Option<usize>,
+
+    /// The number of blocks in a batch [default: 2048]
+    #[arg(long, value_parser = count)]
+    blocks: Option<u64>,
+
+    /// The size of the server's memory from which a batch's blocks are drawn [default: 512M]
+    #[arg(long, value_name = "BYTES", value_parser = size)]
+    pool: Option<usize>,
 
     /// The number of iterations [default: 1000000, or 100 for get_abort, but no more than a trial
     /// says will fit in 5 s]
@@ -36,10 +50,16 @@ pub struct Args {
     #[arg(short, value_parser = count)]
     warmup: Option<u64>,
 
-    /// The most operations in flight. 0 means 32 in the _bw tests and 1 in ucp_get; the other tests
-    /// always have 1 [default: 0]
+    /// The most operations in flight. 0 means 32 in the _bw tests and otherwise 1. The _lat tests and
+    /// get_abort always have 1 [default: 0]
     #[arg(short = 'O', value_parser = count)]
     outstanding: Option<u64>,
+
+    /// The threads on each side. Each runs all the iterations, with its own worker and buffers, and
+    /// all but the first need a free port of the server's. Their rates are added up, and their times
+    /// averaged [default: 1]
+    #[arg(short = 'T', value_parser = count)]
+    threads: Option<u64>,
 
     /// The CPUs to run on, separated by commas. With --local, the last is the server's
     #[arg(short, value_name = "CPU", value_delimiter = ',', value_parser = cpu)]
@@ -97,14 +117,23 @@ pub struct Args {
 
 impl Args {
     pub fn settings(&self, test: Test) -> Settings {
-        let size = if test == Test::GetAbort { ABORT_SIZE } else { SIZE };
+        let size = match test {
+            Test::GetAbort => ABORT_SIZE,
+            Test::BatchGet | Test::BatchPut => BLOCK_SIZE,
+            _ => SIZE,
+        };
+        let narrowed = |count: u64| count.try_into().unwrap_or(usize::MAX);
         Settings {
             test,
             size: self.size.unwrap_or(size),
+            header: self.header.unwrap_or(0),
+            blocks: self.blocks.map_or(BLOCKS, narrowed),
+            pool: self.pool.unwrap_or(POOL),
+            threads: self.threads.map_or(1, narrowed),
             outstanding: match self.outstanding {
                 None | Some(0) if test.is_bandwidth() => OUTSTANDING,
                 None | Some(0) => 1,
-                Some(count) => count.try_into().unwrap_or(usize::MAX),
+                Some(count) => narrowed(count),
             },
             threading: self.threading,
             waiting: self.waiting,
@@ -146,9 +175,26 @@ impl Args {
             ("-n", self.iterations.is_some()),
             ("-w", self.warmup.is_some()),
             ("-O", self.outstanding.is_some()),
+            ("-T", self.threads.is_some()),
+            ("-H", self.header.is_some()),
+            ("--blocks", self.blocks.is_some()),
+            ("--pool", self.pool.is_some()),
             ("-v", self.csv),
         ];
         options.into_iter().find_map(|(name, given)| given.then_some(name))
+    }
+
+    /// Refuses an option that `test` would ignore.
+    pub fn check_options_of(&self, test: Test) -> anyhow::Result<()> {
+        ensure!(
+            test.is_active() || self.header.is_none(),
+            "-H applies only to ucp_am_lat and ucp_am_bw"
+        );
+        ensure!(
+            test.is_batch() || (self.blocks, self.pool) == (None, None),
+            "--blocks and --pool apply only to batch_get and batch_put"
+        );
+        Ok(())
     }
 }
 
@@ -206,6 +252,9 @@ const ITERATIONS: u64 = 1_000_000;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const WARMUP: u64 = 10_000;
 const OUTSTANDING: usize = 32;
+const BLOCK_SIZE: usize = 4 << 10;
+const BLOCKS: usize = 2048;
+const POOL: usize = 512 << 20;
 const ABORT_SIZE: usize = 64 << 20;
 const ABORT_ITERATIONS: u64 = 100;
 
@@ -234,7 +283,8 @@ mod tests {
     fn each_test_has_its_own_default_window() {
         let args = parse(&["-O", "0"]);
         let window = |test| args.settings(test).outstanding;
-        assert_eq!([Test::TagBw, Test::UcpPutBw, Test::UcpGet].map(window), [32, 32, 1]);
+        assert_eq!([Test::TagBw, Test::UcpAmBw, Test::UcpPutBw].map(window), [32; 3]);
+        assert_eq!([Test::UcpGet, Test::UcpAdd, Test::BatchPut].map(window), [1; 3]);
     }
 
     #[test]

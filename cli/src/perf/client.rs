@@ -1,10 +1,11 @@
 //! The side that chooses the settings and holds the clock.
 
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use ucp::{Builder, GenericWorker, Mode};
+use ucp::{GenericWorker, Mode};
 
 use super::counts::{BothSides, Counts};
 use super::handshake::{self, Handshake};
@@ -12,8 +13,10 @@ use super::link::Link;
 use super::meter::{Figures, Meter, Observer, Stage};
 use super::payload::Payload;
 use super::settings::{Settings, Threading};
+use super::threads::{self, Member};
 use super::workload::{self, Driver};
 
+#[derive(Clone, Copy)]
 pub struct Plan {
     pub settings: Settings,
     pub length: Length,
@@ -36,34 +39,43 @@ pub enum Length {
     },
 }
 
-pub fn run(
+/// `observer` makes one for each thread. The figures and the counts are those of all together.
+pub fn run<O: Observer>(
     server: impl ToSocketAddrs,
-    plan: &Plan,
-    observer: &mut dyn Observer,
+    plan: Plan,
+    observer: impl Fn(usize) -> O + Send + Sync + 'static,
 ) -> Result<(Figures, Option<BothSides>)> {
-    let builder = match plan.transport {
-        Some(name) => Builder::new().transports([name]),
-        None => Builder::new(),
-    };
-    match plan.settings.threading {
-        Threading::Single => run_on(builder.build_local()?, server, plan, observer),
-        Threading::Multi => run_on(builder.build()?, server, plan, observer),
-    }
+    let addresses = server.to_socket_addrs().context("cannot look up the server")?.collect();
+    let server = Server { addresses, agreed: OnceLock::new() };
+    let results = threads::run(plan.settings.threads, move |member| {
+        let builder = match plan.transport {
+            Some(name) => member.builder().transports([name]),
+            None => member.builder(),
+        };
+        let observer = &mut observer(member.index);
+        match plan.settings.threading {
+            Threading::Single => run_on(builder.build_local()?, member, &server, &plan, observer),
+            Threading::Multi => run_on(builder.build()?, member, &server, &plan, observer),
+        }
+    })?;
+    let (figures, counts): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+    Ok((Figures::of_all(&figures), counts.into_iter().flatten().reduce(BothSides::plus)))
 }
 
 fn run_on<M: Mode>(
     worker: GenericWorker<M>,
-    server: impl ToSocketAddrs,
+    member: &Member,
+    server: &Server,
     plan: &Plan,
     observer: &mut dyn Observer,
 ) -> Result<(Figures, Option<BothSides>)> {
     let Plan { settings, length, .. } = *plan;
-    let (handshake, address) = dial(server)?;
-    handshake.propose(&settings)?;
-    let endpoint = worker.connect(address).wait()?;
+    let endpoint = worker.connect(server.address_for(member, &settings)?).wait()?;
 
     Link::new(worker, endpoint, settings).run(|link| {
-        observer.connected()?;
+        if member.index == 0 {
+            observer.connected()?;
+        }
         let payload = Payload::new(link)?;
         let driver = workload::driver(link, &payload)?;
         let mut rounds = Rounds { link, driver, done: 0, start: Counts::default() };
@@ -72,15 +84,18 @@ fn run_on<M: Mode>(
             Length::Counted { warmup, mut iterations, limit } => {
                 if let Some(limit) = limit {
                     let fitting = rounds.trial(iterations, &mut meter)? * limit.as_secs_f64();
-                    iterations = iterations.min(fitting.ceil() as u64);
+                    let all = member.exchange(fitting.ceil() as u64);
+                    iterations = all.into_iter().fold(iterations, u64::min);
                 }
                 rounds.once(warmup.min(iterations / 10).saturating_sub(rounds.done), &mut meter)?;
+                member.meet();
                 let mut meter = Meter::new(&settings, Stage::Run, observer);
                 rounds.once(iterations, &mut meter)?;
                 meter.figures()
             }
             Length::Timed { warmup, run } => {
                 let count = rounds.repeat_for(warmup, settings.outstanding as u64, &mut meter)?;
+                member.meet();
                 let mut meter = Meter::new(&settings, Stage::Run, observer);
                 rounds.repeat_for(run, count, &mut meter)?;
                 meter.figures()
@@ -90,15 +105,36 @@ fn run_on<M: Mode>(
     })
 }
 
-fn dial(server: impl ToSocketAddrs) -> Result<(Handshake, SocketAddr)> {
-    let mut failure = anyhow!("the server's name has no address");
-    for address in server.to_socket_addrs().context("cannot look up the server")? {
-        match TcpStream::connect_timeout(&address, handshake::TIMEOUT) {
-            Ok(socket) => return Ok((Handshake::new(socket)?, address)),
-            Err(error) => failure = anyhow!("cannot reach a server at {address}: {error}"),
+struct Server {
+    addresses: Vec<SocketAddr>,
+    /// The handshake, which must stay open until all have connected, and where each thread goes.
+    agreed: OnceLock<(Handshake, Vec<SocketAddr>)>,
+}
+
+impl Server {
+    /// The first thread shakes hands for all.
+    fn address_for(&self, member: &Member, settings: &Settings) -> Result<SocketAddr> {
+        if member.index == 0 {
+            let (handshake, first) = self.dial()?;
+            let mut addresses = vec![first; settings.threads];
+            for (address, port) in addresses[1..].iter_mut().zip(handshake.propose(settings)?) {
+                address.set_port(port);
+            }
+            self.agreed.get_or_init(|| (handshake, addresses));
         }
+        Ok(self.agreed.wait().1[member.index])
     }
-    Err(failure)
+
+    fn dial(&self) -> Result<(Handshake, SocketAddr)> {
+        let mut failure = anyhow!("the server's name has no address");
+        for address in &self.addresses {
+            match TcpStream::connect_timeout(address, handshake::TIMEOUT) {
+                Ok(socket) => return Ok((Handshake::new(socket)?, *address)),
+                Err(error) => failure = anyhow!("cannot reach a server at {address}: {error}"),
+            }
+        }
+        Err(failure)
+    }
 }
 
 /// The server learns each round's count beforehand, so nothing but payloads moves during it.

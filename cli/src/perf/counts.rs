@@ -30,6 +30,13 @@ impl Counts {
         self
     }
 
+    fn plus(mut self, other: Self) -> Self {
+        for (value, other) in self.values.iter_mut().zip(other.values) {
+            *value = value.saturating_add(other);
+        }
+        self
+    }
+
     fn cells(&self, side: &str, operations: f64, size: usize) -> [String; HEADINGS.len()] {
         let [requests, doorbells, completions, registrations, copied] =
             self.values.map(|value| value as f64 / operations);
@@ -52,16 +59,21 @@ pub struct BothSides {
 }
 
 impl BothSides {
+    /// With another thread's.
+    pub fn plus(self, other: Self) -> Self {
+        Self { client: self.client.plus(other.client), server: self.server.plus(other.server) }
+    }
+
     /// Goes to standard error, since scripts take the last line of standard output for the figures.
     pub fn print(&self, settings: &Settings, iterations: u64, csv: bool) {
         if self.client.rails.is_empty() {
             return console::note("note: only verbs keeps counts, and this run did not use it");
         }
-        let operations = iterations as f64 * settings.test.legs();
+        let operations = iterations as f64 * settings.threads as f64 * settings.test.legs();
         let rows = [
             HEADINGS.map(String::from),
-            self.client.cells("client", operations, settings.size),
-            self.server.cells("server", operations, settings.size),
+            self.client.cells("client", operations, settings.bytes()),
+            self.server.cells("server", operations, settings.bytes()),
         ];
         if csv {
             return rows.iter().for_each(|row| console::note(row.join(",")));

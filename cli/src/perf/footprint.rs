@@ -23,7 +23,9 @@ fn fill<M: Mode>(link: &Link<M>, sockets: Pipe) -> usize {
         Medium::Rdma => RDMA,
         Medium::Sockets => sockets,
     };
-    (pipe.bytes / link.settings.size.max(1)).max(pipe.least_buffers).min(link.settings.outstanding)
+    (pipe.bytes / link.settings.bytes().max(1))
+        .max(pipe.least_buffers)
+        .min(link.settings.outstanding)
 }
 
 struct Pipe {

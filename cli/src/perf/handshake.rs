@@ -21,11 +21,14 @@ impl Handshake {
         Ok(Self(socket))
     }
 
-    /// Returns once the server's worker is listening, at the address that this socket went to.
-    pub fn propose(&self, settings: &Settings) -> Result<()> {
-        let verdict = self.write(settings).and_then(|()| self.read::<Result<(), String>>());
+    /// Returns once the server's workers are listening: the first at the address that this socket
+    /// went to, and the others at these ports.
+    pub fn propose(&self, settings: &Settings) -> Result<Vec<u16>> {
+        let verdict = self.write(settings).and_then(|()| self.read::<Result<Vec<u16>, String>>());
         let verdict = verdict.context("no answer from a ucp perf server")?;
-        verdict.map_err(|reason| anyhow!("the server refused the run: {reason}"))
+        let ports = verdict.map_err(|reason| anyhow!("the server refused the run: {reason}"))?;
+        ensure!(ports.len() + 1 == settings.threads, "the server has another number of threads");
+        Ok(ports)
     }
 
     pub fn proposal(&self) -> Result<Settings> {
@@ -34,8 +37,8 @@ impl Handshake {
         Ok(settings)
     }
 
-    pub fn agree(&self) -> Result<()> {
-        self.write(&Ok::<(), String>(()))
+    pub fn agree(&self, ports: &[u16]) -> Result<()> {
+        self.write(&Ok::<_, String>(ports))
     }
 
     /// Tells the client why, if it is still there, and passes the reason on.

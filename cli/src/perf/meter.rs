@@ -73,7 +73,11 @@ impl<'a> Meter<'a> {
             stage,
             legs: settings.test.legs(),
             // An abort moves nothing, so it has no bandwidth.
-            bytes_per_leg: if settings.test == Test::GetAbort { 0.0 } else { settings.size as f64 },
+            bytes_per_leg: if settings.test == Test::GetAbort {
+                0.0
+            } else {
+                settings.bytes() as f64
+            },
             times: Histogram::new_with_max(MAX_PICOS, DIGITS).expect("the bounds are valid"),
             batch: 1,
             planned: 0,
@@ -178,6 +182,24 @@ impl<'a> Meter<'a> {
     }
 }
 
+impl Figures {
+    /// Of threads that ran side by side: their times are averaged, and their rates added up.
+    pub fn of_all(threads: &[Self]) -> Self {
+        let sum = |figure: &dyn Fn(&Self) -> f64| threads.iter().map(figure).sum::<f64>();
+        let rates = |rates: fn(&Self) -> &Rates| Rates {
+            micros: sum(&|it| rates(it).micros) / threads.len() as f64,
+            mebibytes_per_second: sum(&|it| rates(it).mebibytes_per_second),
+            messages_per_second: sum(&|it| rates(it).messages_per_second),
+        };
+        Self {
+            iterations: threads[0].iterations,
+            median_micros: sum(&|it| it.median_micros) / threads.len() as f64,
+            last_interval: rates(|it| &it.last_interval),
+            overall: rates(|it| &it.overall),
+        }
+    }
+}
+
 /// Timing a batch this long takes well under a hundredth of it.
 const BATCH_TIME: Duration = Duration::from_micros(20);
 const MAX_BATCH: u64 = 1 << 16;
@@ -212,7 +234,11 @@ mod tests {
         let settings = Settings {
             test,
             size: 1 << 20,
+            header: 0,
+            blocks: 1,
+            pool: 0,
             outstanding: 1,
+            threads: 1,
             threading: Threading::Single,
             waiting: Waiting::Poll,
             content: Content::Unchanged,
@@ -252,6 +278,21 @@ mod tests {
         assert_near(meter.figures().last_interval.micros, 30.0);
         assert_near(meter.figures().overall.micros, 20.0);
         assert_eq!(observer.0, [1]);
+    }
+
+    #[test]
+    fn threads_average_their_times_and_add_up_their_rates() {
+        let figures = Figures::of_all(&[10, 40].map(|micros| {
+            let mut observer = Intervals::default();
+            let mut meter = meter(Test::TagBw, &mut observer);
+            meter.record(Duration::from_micros(micros)).unwrap();
+            meter.figures()
+        }));
+        assert_eq!(figures.iterations, 1);
+        assert_near(figures.median_micros, 25.0);
+        assert_near(figures.overall.micros, 25.0);
+        assert_near(figures.overall.messages_per_second, 125_000.0);
+        assert_near(figures.last_interval.mebibytes_per_second, 125_000.0);
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! `ucp perf`: a client measures one test against a server.
 //!
 //! The two agree on the [settings] in a [handshake], and then open a [link]. On it the client asks
-//! for rounds of a [workload], and times them with a [meter].
+//! for rounds of a [workload], and times them with a [meter]. Each of a side's [threads] has a link
+//! of its own.
 
 mod args;
 mod client;
@@ -17,6 +18,7 @@ mod report;
 mod server;
 mod settings;
 mod survey;
+mod threads;
 mod workload;
 
 use anyhow::{Context, Result};
@@ -39,20 +41,22 @@ pub fn run(args: &Args) -> Result<()> {
     pin(cpus)?;
     let Some(test) = args.test else { return survey::run(args, server_cpu) };
 
+    args.check_options_of(test)?;
     let settings = args.settings(test);
     settings.validate()?;
     if settings.size == 0 && test.is_stream() {
         console::note("note: an empty send puts nothing on a stream, so this times only the calls");
     }
     let plan = Plan { settings, length: args.length(test), transport: None };
-    let mut report = Report::new(args.layout(), test.is_bandwidth());
+    let layout = args.layout();
+    let report = move |thread| Report::new(layout, test, thread);
     let (figures, counts) = match &args.host {
-        Some(host) => client::run((host.as_str(), args.port), &plan, &mut report)?,
-        None => local::with_server(server_cpu, |server| client::run(server, &plan, &mut report))?,
+        Some(host) => client::run((host.as_str(), args.port), plan, report)?,
+        None => local::with_server(server_cpu, |server| client::run(server, plan, report))?,
     };
-    report.conclude(&figures)?;
+    report(0).conclude(&figures)?;
     if let Some(counts) = counts {
-        counts.print(&settings, figures.iterations, args.layout().csv);
+        counts.print(&settings, figures.iterations, layout.csv);
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The bytes that a test moves.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use ucp::{Buffer, Mode, Source};
 
@@ -15,6 +15,8 @@ use super::settings::Content;
 pub struct Payload {
     size: usize,
     tape: Option<Buffer>,
+    /// The same for the headers of active messages.
+    header_tape: Buffer,
 }
 
 impl Payload {
@@ -22,7 +24,10 @@ impl Payload {
         let size = link.settings.size;
         let verified = link.settings.content == Content::Verified;
         let tape = verified.then(|| link.worker.alloc(size + SHIFTS)).transpose()?;
-        Ok(Self { size, tape: tape.map(with_noise) })
+        let mut header_tape = with_noise(vec![0; link.settings.header + SHIFTS].into());
+        // Or a header would be the start of its payload.
+        header_tape.reverse();
+        Ok(Self { size, tape: tape.map(with_noise), header_tape })
     }
 
     pub fn is_verified(&self) -> bool {
@@ -40,7 +45,26 @@ impl Payload {
     /// Checks what an iteration delivered, if payloads are verified.
     #[inline(always)]
     pub fn check(&self, iteration: u64, arrived: &[u8]) -> Result<()> {
-        self.due(iteration).map_or(Ok(()), |due| compare(iteration, due, arrived))
+        self.check_as(iteration, iteration, arrived)
+    }
+
+    /// The same for bytes that were [written](Self::write) as those of iteration `written`.
+    #[inline(always)]
+    pub fn check_as(&self, written: u64, iteration: u64, arrived: &[u8]) -> Result<()> {
+        self.due(written).map_or(Ok(()), |due| compare(iteration, due, arrived))
+    }
+
+    #[inline(always)]
+    pub fn header(&self, iteration: u64) -> &[u8] {
+        &self.header_tape[self.offset(iteration)..][..self.header_tape.len() - SHIFTS]
+    }
+
+    #[inline(always)]
+    pub fn check_header(&self, iteration: u64, arrived: &[u8]) -> Result<()> {
+        if !self.is_verified() {
+            return Ok(());
+        }
+        compare(iteration, self.header(iteration), arrived).context("a header is wrong")
     }
 
     /// Memory in which a get finds each iteration's payload at its [`offset`](Self::offset).
@@ -92,7 +116,7 @@ impl Outgoing for Bytes {
 
 impl Outgoing for Buffer {
     fn one<M: Mode>(link: &Link<M>) -> Result<Self> {
-        link.alloc(link.settings.size, FILLER)
+        link.alloc(link.settings.bytes(), FILLER)
     }
 
     fn window<M: Mode>(link: &Link<M>) -> Result<Vec<Self>> {
@@ -104,9 +128,9 @@ impl Outgoing for Buffer {
     }
 }
 
-/// Blank buffers for payloads to arrive in.
-pub fn destinations<M: Mode>(link: &Link<M>, count: usize) -> Result<Vec<Buffer>> {
-    (0..count).map(|_| link.alloc(link.settings.size, 0)).collect()
+/// Buffers for payloads to arrive in, or to be written to.
+pub fn blanks<M: Mode>(link: &Link<M>, count: usize) -> Result<Vec<Buffer>> {
+    (0..count).map(|_| link.alloc(link.settings.bytes(), 0)).collect()
 }
 
 /// No byte equals the next, so successive payloads differ everywhere.
@@ -144,7 +168,10 @@ mod tests {
 
     #[test]
     fn any_wrong_byte_length_or_iteration_is_caught() {
-        let payload = Payload { size: 33, tape: Some(with_noise(vec![0; 33 + SHIFTS].into())) };
+        let tape = |len| with_noise(vec![0; len + SHIFTS].into());
+        let payload = Payload { size: 33, tape: Some(tape(33)), header_tape: tape(3) };
+        payload.check_header(5, payload.header(5)).unwrap();
+        payload.check_header(6, payload.header(5)).unwrap_err();
         let mut bytes = [0; 33];
         payload.write(5, &mut bytes);
         payload.check(5, &bytes).unwrap();

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::meter::{Figures, Observer, Stage};
+use super::settings::Test;
 use crate::console::{self, StatusLine};
 
 #[derive(Clone, Copy)]
@@ -15,13 +16,15 @@ pub struct Report {
     layout: Layout,
     /// What the table calls the time that an iteration takes.
     time_heading: &'static str,
+    /// The thread that it follows.
+    thread: usize,
     status: StatusLine,
 }
 
 impl Report {
-    pub fn new(layout: Layout, is_bandwidth: bool) -> Self {
-        let time_heading = if is_bandwidth { "overhead" } else { "latency" };
-        Self { layout, time_heading, status: StatusLine::new() }
+    pub fn new(layout: Layout, test: Test, thread: usize) -> Self {
+        let time_heading = if test.times_overhead() { "overhead" } else { "latency" };
+        Self { layout, time_heading, thread, status: StatusLine::new() }
     }
 
     pub fn conclude(mut self, figures: &Figures) -> Result<()> {
@@ -46,7 +49,7 @@ impl Report {
             format!("{label}{iterations},{}", cells.join(","))
         } else {
             let cells = cells.map(|(value, decimals, width)| format!("{value:width$.decimals$}"));
-            format!("{label:<10}{iterations:>18} {}", cells.join(" "))
+            format!("{label:<12}{iterations:>16} {}", cells.join(" "))
         })
     }
 }
@@ -75,7 +78,10 @@ impl Observer for Report {
     }
 
     fn interval(&mut self, figures: &Figures) -> Result<()> {
-        if self.layout.final_only { Ok(()) } else { self.row("[thread 0]", figures) }
+        if self.layout.final_only {
+            return Ok(());
+        }
+        self.row(&format!("[thread {}]", self.thread), figures)
     }
 }
 

@@ -4,13 +4,14 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ucp::{Endpoint, ErrorKind, GenericWorker, Listener, LocalWorker, Mode, Worker};
+use ucp::{Endpoint, ErrorKind, GenericWorker, Listener, LocalWorker, Mode};
 
 use super::counts::Counts;
 use super::handshake::{self, Handshake};
 use super::link::{Link, PEER_GONE};
 use super::payload::Payload;
 use super::settings::{Settings, Threading};
+use super::threads::{self, Member};
 use super::workload;
 use crate::console;
 
@@ -24,27 +25,40 @@ pub fn serve(host: &str, port: u16) -> Result<()> {
     let (socket, client) = listener.accept()?;
     console::note(format_args!("Accepted connection from {client}"));
 
-    // The worker takes over the port, so a firewall needs to let only one through.
+    // The first worker takes over the port, so a firewall needs to let only one through.
     drop(listener);
     let mut address = socket.local_addr()?;
     address.set_ip(address.ip().to_canonical());
     let handshake = Handshake::new(socket)?;
     let settings = handshake.proposal().map_err(|error| handshake.refuse(error))?;
-    match settings.threading {
-        Threading::Single => serve_on(LocalWorker::new(), address, &handshake, settings),
-        Threading::Multi => serve_on(Worker::new(), address, &handshake, settings),
-    }
+    threads::run(settings.threads, move |member| {
+        let builder = member.builder();
+        match settings.threading {
+            Threading::Single => {
+                serve_on(builder.build_local(), member, address, &handshake, settings)
+            }
+            Threading::Multi => serve_on(builder.build(), member, address, &handshake, settings),
+        }
+    })?;
+    Ok(())
 }
 
 fn serve_on<M: Mode>(
     worker: ucp::Result<GenericWorker<M>>,
-    address: SocketAddr,
+    member: &Member,
+    mut address: SocketAddr,
     handshake: &Handshake,
     settings: Settings,
 ) -> Result<()> {
+    if member.index > 0 {
+        address.set_port(0);
+    }
     let listening = worker.and_then(|worker| Ok((worker.listen(address)?, worker)));
     let (listener, worker) = listening.map_err(|error| handshake.refuse(error.into()))?;
-    handshake.agree()?;
+    let ports = member.exchange(listener.local_addr().port().into());
+    if member.index == 0 {
+        handshake.agree(&Vec::from_iter(ports[1..].iter().map(|port| *port as u16)))?;
+    }
     let endpoint = accept(listener, handshake)?;
 
     Link::new(worker, endpoint, settings).run(|link| {

@@ -41,7 +41,7 @@ fn survey(transport: &'static str, args: &Args, server_cpu: Option<usize>) -> Re
         let mut status = StatusLine::new();
         status.show(format_args!("measuring {test} over {transport}"));
         let (figures, _) =
-            local::with_server(server_cpu, |at| client::run(at, &plan, &mut Unobserved))?;
+            local::with_server(server_cpu, |at| client::run(at, plan, |_| Unobserved))?;
         status.erase();
 
         let rate =

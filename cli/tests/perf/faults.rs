@@ -13,9 +13,10 @@ use crate::TRANSPORTS;
 use crate::process::{ENDLESS, PATIENCE, Process, perf, perf_over, server};
 
 /// Between them, these wait in every way there is.
-const RUNS: [&str; 8] = [
+const RUNS: [&str; 9] = [
+    "ucp_am_lat",
     "tag_lat",
-    "tag_bw -M multi -E sleep",
+    "tag_bw -M multi -E sleep -T 2",
     "stream_bw -s 64k -E sleep",
     "ucp_put_lat",
     "ucp_put_bw",
@@ -113,8 +114,8 @@ fn a_wrong_payload_fails_verification() {
 
 fn settings() -> Value {
     json!({
-        "test": "tag_bw", "size": 8, "outstanding": 1,
-        "threading": "single", "waiting": "sleep", "content": "verified",
+        "test": "tag_bw", "size": 8, "header": 0, "blocks": 1, "pool": 0, "outstanding": 1,
+        "threads": 1, "threading": "single", "waiting": "sleep", "content": "verified",
     })
 }
 

@@ -33,6 +33,16 @@ fn a_separate_client_prints_a_csv_header_and_one_row() {
 }
 
 #[test]
+fn threads_print_one_row_and_a_batch_counts_as_one_message() {
+    let words = "--local -t batch_get --blocks 256 --pool 2M -T 3 -n 5 -f -v";
+    let [_, row] = &run(perf(words)).expect_success()[..] else { panic!("not two lines") };
+    let cells: Vec<f64> = row.split(',').map(|cell| cell.parse().unwrap()).collect();
+    let [5.0, _, _, latency, _, bandwidth, _, rate] = cells[..] else { panic!("{row}") };
+    // The sum of three rates is at least thrice the rate of the mean time.
+    assert!(rate + 1.0 > 2.99e6 / latency && (bandwidth - rate).abs() < 1.0, "{row}");
+}
+
+#[test]
 fn the_table_has_a_heading_and_a_final_row() {
     let lines = run(perf("--local -t ucp_get -n 100")).expect_success();
     assert!(lines[1].contains("latency (usec)") && lines[3].contains("Stage"), "{lines:#?}");

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::info::{info, row};
 use crate::process::{Ended, perf_over, run, server_with};
 
-/// Each test, with more iterations than it keeps in flight.
+/// The basic tests, each with more iterations than it keeps in flight.
 const RUNS: [(&str, u32); 8] = [
     ("tag_lat -s 1001", 21),
     ("tag_bw -s 300001", 11),
@@ -18,16 +18,30 @@ const RUNS: [(&str, u32); 8] = [
     ("get_abort -s 16M", 1),
 ];
 
+/// The other tests, which run only between two devices.
+const MORE_RUNS: [(&str, u32); 10] = [
+    ("tag_sync_lat -s 1001", 9),
+    ("tag_sync_bw -s 100001", 9),
+    ("ucp_am_lat -s 1001 -H 13", 9),
+    ("ucp_am_bw -s 100001 -H 8K", 9),
+    ("ucp_add -s 4 -T 2", 9),
+    ("ucp_fadd -s 8", 9),
+    ("ucp_swap -s 4", 9),
+    ("ucp_cswap -s 8", 9),
+    ("batch_get -s 1001 --blocks 70 --pool 1M", 9),
+    ("batch_put -s 1001 --blocks 70 --pool 1M", 3),
+];
+
 #[test]
 #[ignore = "needs RDMA, as tools/test-rdma provides"]
-fn every_test_is_verified_locally() {
-    every_test("", |words| run(perf_over("verbs", &format!("--local {words}"))));
+fn the_basic_tests_are_verified_locally() {
+    verify(&RUNS, "", |words| run(perf_over("verbs", &format!("--local {words}"))));
 }
 
 #[test]
 #[ignore = "needs RDMA, as tools/test-rdma provides"]
 fn every_test_is_verified_between_two_devices() {
-    every_test("-E sleep", between_devices);
+    verify(&[&RUNS[..], &MORE_RUNS].concat(), "-E sleep", between_devices);
 }
 
 #[test]
@@ -65,9 +79,9 @@ fn info_says_which_devices_the_settings_leave_out() {
     info(&[("UCP_DEVICES", "pigeon")]).expect_failure(1, "in UCP_DEVICES: \"pigeon\" is not");
 }
 
-fn every_test(mode: &str, run: impl Fn(&str) -> Ended) {
+fn verify(runs: &[(&str, u32)], mode: &str, run: impl Fn(&str) -> Ended) {
     let _alone = alone();
-    for (test, count) in RUNS {
+    for (test, count) in runs {
         let lines = run(&format!("-t {test} -n {count} -O 4 {mode} --verify -f -v"));
         let lines = lines.expect_success();
         assert!(lines[1].starts_with(&format!("{count},")), "{test}: {lines:?}");

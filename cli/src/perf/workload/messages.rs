@@ -1,4 +1,4 @@
-//! `tag_lat`, `tag_bw`, `stream_lat` and `stream_bw`.
+//! The latency and the bandwidth of each [`Channel`].
 
 use std::collections::VecDeque;
 
@@ -8,7 +8,7 @@ use ucp::{Buffer, Mode, Request};
 use super::channel::Channel;
 use super::{Driver, RETURNED, Responder};
 use crate::perf::link::Link;
-use crate::perf::payload::{Outgoing, Payload, destinations};
+use crate::perf::payload::{Outgoing, Payload, blanks};
 use crate::perf::pipeline::Pipeline;
 
 pub fn ping<'a, C: Channel, S: Outgoing, M: Mode>(
@@ -22,8 +22,8 @@ pub fn ping<'a, C: Channel, S: Outgoing, M: Mode>(
             for iteration in batch {
                 source.prepare(payload, iteration);
                 // Sending first lets the receive be posted while the message travels.
-                let send = C::send(link, source);
-                let receive = C::receive(link, destination);
+                let send = C::send(link, payload, iteration, source);
+                let receive = C::receive(link, payload, iteration, destination)?;
                 source = link.finish(send)?;
                 destination = checked::<C, M>(link, payload, iteration, receive)?;
             }
@@ -41,9 +41,10 @@ pub fn pong<'a, C: Channel, S: Outgoing, M: Mode>(
     Ok(Box::new(move |round| {
         let (mut source, mut destination) = buffers.take().expect(RETURNED);
         for iteration in round {
-            destination = checked::<C, M>(link, payload, iteration, C::receive(link, destination))?;
+            let receive = C::receive(link, payload, iteration, destination)?;
+            destination = checked::<C, M>(link, payload, iteration, receive)?;
             source.prepare(payload, iteration);
-            source = link.finish(C::send(link, source))?;
+            source = link.finish(C::send(link, payload, iteration, source))?;
         }
         buffers = Some((source, destination));
         Ok(())
@@ -56,13 +57,10 @@ pub fn send<'a, C: Channel, S: Outgoing, M: Mode>(
 ) -> Result<Driver<'a>> {
     let mut pipeline = Pipeline::new(link, S::window(link)?, |_, _| Ok(()));
     Ok(Box::new(move |round, meter| {
-        meter.time(round, |batch| {
-            pipeline.run(batch, |iteration, mut source| {
-                source.prepare(payload, iteration);
-                C::send(link, source)
-            })
+        pipeline.run(round, meter, |iteration, mut source: S| {
+            source.prepare(payload, iteration);
+            C::send(link, payload, iteration, source)
         })?;
-        pipeline.drain()?;
         link.await_signal()?;
         meter.arrived();
         Ok(())
@@ -73,21 +71,23 @@ pub fn receive<'a, C: Channel, M: Mode>(
     link: &'a Link<M>,
     payload: &'a Payload,
 ) -> Result<Responder<'a>> {
-    let mut idle = destinations(link, C::receives(link))?;
+    let mut idle = blanks(link, C::receives(link))?;
     let mut posted = VecDeque::with_capacity(idle.len());
     Ok(Box::new(move |round| {
         // One receive at a time needs no queue.
         if let [_] = idle[..] {
             let mut buffer = idle.pop().expect(RETURNED);
             for iteration in round {
-                buffer = checked::<C, M>(link, payload, iteration, C::receive(link, buffer))?;
+                let receive = C::receive(link, payload, iteration, buffer)?;
+                buffer = checked::<C, M>(link, payload, iteration, receive)?;
             }
             idle.push(buffer);
         } else {
             for iteration in round.clone() {
-                let unposted = (round.end - iteration) as usize - posted.len();
-                let buffers = idle.drain(idle.len().saturating_sub(unposted)..);
-                posted.extend(buffers.map(|buffer| C::receive(link, buffer)));
+                for next in iteration + posted.len() as u64..round.end {
+                    let Some(buffer) = idle.pop() else { break };
+                    posted.push_back(C::receive(link, payload, next, buffer)?);
+                }
                 let oldest = posted.pop_front().expect("each iteration has a receive");
                 idle.push(checked::<C, M>(link, payload, iteration, oldest)?);
             }

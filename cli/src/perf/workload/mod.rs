@@ -1,6 +1,8 @@
 //! What each test does on each side. Setting up gives a closure, which then runs the rounds.
 
 mod abort;
+mod atomics;
+mod batch;
 mod channel;
 mod get;
 mod messages;
@@ -13,7 +15,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use ucp::{Access, Buffer, Mode};
 
-use self::channel::{Stream, Tagged};
+use self::channel::{Active, Stream, Synchronous, Tagged};
 use super::link::Link;
 use super::meter::Meter;
 use super::payload::{Outgoing, Payload};
@@ -46,12 +48,22 @@ fn driver_from<'a, S: Outgoing, M: Mode>(
     match link.settings.test {
         Test::TagLat => messages::ping::<Tagged, S, M>(link, payload),
         Test::TagBw => messages::send::<Tagged, S, M>(link, payload),
+        Test::TagSyncLat => messages::ping::<Synchronous, S, M>(link, payload),
+        Test::TagSyncBw => messages::send::<Synchronous, S, M>(link, payload),
+        Test::UcpAmLat => messages::ping::<Active, S, M>(link, payload),
+        Test::UcpAmBw => messages::send::<Active, S, M>(link, payload),
         Test::StreamLat => messages::ping::<Stream, S, M>(link, payload),
         Test::StreamBw => messages::send::<Stream, S, M>(link, payload),
         Test::UcpPutLat => put_latency::ping(link, payload),
         Test::UcpPutBw if payload.is_verified() => put_bandwidth::put_for_checking(link, payload),
         Test::UcpPutBw => put_bandwidth::put::<S, M>(link, payload),
         Test::UcpGet => get::get(link, payload),
+        Test::UcpAdd | Test::UcpFadd | Test::UcpSwap | Test::UcpCswap => {
+            atomics::apply(link, payload)
+        }
+        Test::BatchGet => batch::get(link, payload),
+        Test::BatchPut if payload.is_verified() => batch::put_for_checking(link, payload),
+        Test::BatchPut => batch::put::<S, M>(link, payload),
         Test::GetAbort => abort::abort(link, payload),
     }
 }
@@ -62,13 +74,21 @@ fn responder_from<'a, S: Outgoing, M: Mode>(
 ) -> Result<Responder<'a>> {
     match link.settings.test {
         Test::TagLat => messages::pong::<Tagged, S, M>(link, payload),
-        Test::TagBw => messages::receive::<Tagged, M>(link, payload),
+        Test::TagBw | Test::TagSyncBw => messages::receive::<Tagged, M>(link, payload),
+        Test::TagSyncLat => messages::pong::<Synchronous, S, M>(link, payload),
+        Test::UcpAmLat => messages::pong::<Active, S, M>(link, payload),
+        Test::UcpAmBw => messages::receive::<Active, M>(link, payload),
         Test::StreamLat => messages::pong::<Stream, S, M>(link, payload),
         Test::StreamBw => messages::receive::<Stream, M>(link, payload),
         Test::UcpPutLat => put_latency::pong(link, payload),
         Test::UcpPutBw if payload.is_verified() => put_bandwidth::check(link, payload),
         Test::UcpPutBw => passive(link, Buffer::one(link)?, Access::ReadWrite),
         Test::UcpGet | Test::GetAbort => passive(link, payload.for_gets(link)?, Access::Read),
+        Test::UcpAdd | Test::UcpFadd | Test::UcpSwap | Test::UcpCswap => {
+            passive(link, link.alloc(link.settings.size, 0)?, Access::ReadWrite)
+        }
+        Test::BatchPut if payload.is_verified() => batch::check(link, payload),
+        Test::BatchGet | Test::BatchPut => batch::serve(link, payload),
     }
 }
 
