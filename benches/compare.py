@@ -5,6 +5,10 @@ Both run in a network namespace that has only loopback, with the server on one C
 on another. Speeds drift, so each case is run in many short rounds that take the contenders in
 turn. A case's ratio is the median over its rounds, against whichever of UCX's default and tuned
 set-ups did better. Above 1 means that ucp-rs is faster.
+
+ucx_perftest has no batches, so for those ucx_batch.c stands in. It is built with `cc`, against the
+UCX that ucx_perftest belongs to, and runs each set-up with memory that UCX allocates and with
+memory that it is given.
 """
 
 from __future__ import annotations
@@ -13,6 +17,7 @@ import argparse
 import itertools
 import os
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -55,14 +60,29 @@ MAIN_CASES = (
     Case("ucp_put_bw", MIB),
     Case("ucp_get", 4 * KIB),
     Case("ucp_get", MIB),
-)
-OTHER_CASES = (
+    Case("ucp_am_bw", 256),
+    Case("ucp_fadd", 8),
     Case("tag_bw", 8, options=("-M", "multi")),
     Case("tag_lat", 8, outstanding=1, options=("-E", "sleep")),
 )
+POOL = 512 * MIB
+BATCH_GETS, BATCH_PUTS = (
+    tuple(Case(test, size, outstanding=1, blocks=2048) for size in (4 * KIB, 32 * KIB))
+    for test in ("batch_get", "batch_put")
+)
+OTHER_CASES = (
+    Case("tag_sync_lat", 8, outstanding=1),
+    Case("tag_sync_bw", 8),
+    Case("ucp_am_lat", 8, outstanding=1),
+    Case("ucp_am_bw", MIB),
+    Case("ucp_add", 8),
+    Case("ucp_swap", 8),
+    Case("ucp_cswap", 8),
+)
 FRESH_CASES = tuple(Case("tag_bw", size, options=("--fresh",)) for size in (64 * KIB, MIB))
 ABORT_CASES = tuple(Case("get_abort", size, outstanding=1) for size in (64 * MIB, GIB))
-CASES = MAIN_CASES + OTHER_CASES + FRESH_CASES + ABORT_CASES
+DEFAULT_CASES = MAIN_CASES + BATCH_GETS + FRESH_CASES + ABORT_CASES
+OPTIONAL_CASES = OTHER_CASES + BATCH_PUTS
 
 
 @dataclass(frozen=True)
@@ -137,6 +157,7 @@ class Bench:
         common = [*contender.command, "-p", str(port)]
         client = [*common, "127.0.0.1", "-c", str(self.client_cpu), "-f", "-v", "-t", case.test]
         client += ["-s", str(case.size), "-O", str(case.outstanding), *case.options]
+        client += ["--blocks", str(case.blocks), "--pool", str(POOL)] if case.is_batch else []
         client += ["-n", str(iterations), "-w", str(iterations // 10), *contender.options]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("UCX_")}
         environment = {**inherited, **contender.environment}
@@ -144,8 +165,47 @@ class Bench:
         return figures_of(output.stdout, iterations)
 
 
-def compare(bench: Bench, transport: str, cases: Sequence[Case]) -> None:
-    contenders = [bench.ours(transport), *bench.theirs(transport)]
+def compare_main(bench: Bench, transport: str, cases: Sequence[Case]) -> None:
+    ratios = compare(bench, transport, cases, bench.theirs(transport), transport)
+    worst = min(cases, key=lambda case: ratios[case])
+    print(
+        f"Geometric mean of {len(cases)} cases: **{geometric_mean(ratios.values()):.2f}x**.",
+        end=" ",
+    )
+    print(f"Worst: **{ratios[worst]:.2f}x** (`{worst.name}`).\n", flush=True)
+
+
+def compare_others(bench: Bench, transport: str, cases: Sequence[Case]) -> None:
+    compare(bench, transport, cases, bench.theirs(transport), f"{transport}: other tests")
+
+
+def compare_batches(bench: Bench, transport: str, cases: Sequence[Case]) -> None:
+    with tempfile.TemporaryDirectory() as directory:
+        command = [str(build_ucx_batch(bench.ucx_perftest, Path(directory)))]
+        rivals = [
+            Contender(f"{it.name}, {memory}", command, it.environment, [*it.options, *options])
+            for it in bench.theirs(transport)
+            for memory, options in (("allocated", []), ("given", ["--given"]))
+        ]
+        title = f"{transport}: {cases[0].blocks:,} random blocks of a {POOL // MIB} MiB pool"
+        compare(bench, transport, cases, rivals, title)
+
+
+def build_ucx_batch(ucx_perftest: Path, directory: Path) -> Path:
+    prefix, built = ucx_perftest.resolve().parent.parent, directory / "ucx_batch"
+    command = ["cc", "-O2", "-Wall", "-Wextra", "-o", str(built), f"-I{prefix / 'include'}"]
+    command += [str(Path(__file__).with_name("ucx_batch.c")), "-lucp", "-lucs"]
+    for libraries in (prefix / "lib", prefix / "lib64"):
+        command += [f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
+    capture(command)
+    return built
+
+
+def compare(
+    bench: Bench, transport: str, cases: Sequence[Case], rivals: Sequence[Contender], title: str
+) -> dict[Case, float]:
+    """Prints a table, and returns each case's ratio against the best of `rivals`."""
+    contenders = [bench.ours(transport), *rivals]
     groups = [[Series(contender, case) for contender in contenders] for case in cases]
     bench.interleave(groups, transport)
 
@@ -165,14 +225,8 @@ def compare(bench: Bench, transport: str, cases: Sequence[Case]) -> None:
         ]
 
     headings = ["Case", "ucp-rs", "UCX", "UCX's set-up", "Ratio", "Range of rounds"]
-    if main_cases := [case for case in cases if case in MAIN_CASES]:
-        print_table(transport, headings, (rows[case] for case in main_cases))
-        mean = geometric_mean(ratios[case] for case in main_cases)
-        worst = min(main_cases, key=lambda case: ratios[case])
-        print(f"Geometric mean of {len(main_cases)} cases: **{mean:.2f}x**.", end=" ")
-        print(f"Worst: **{ratios[worst]:.2f}x** (`{worst.name}`).\n", flush=True)
-    if others := [rows[case] for case in cases if case not in MAIN_CASES]:
-        print_table(f"{transport}: the threaded worker, and sleeping", headings, others)
+    print_table(title, headings, rows.values())
+    return ratios
 
 
 def ratios_of(ours: Series, theirs: Series) -> list[float]:
@@ -215,7 +269,10 @@ def restart_isolated(ucp: Path, ucx_perftest: Path) -> None:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = common_parser(__doc__, CASES, rounds=7, seconds=0.2, cpus="the first two")
+    cases = DEFAULT_CASES + OPTIONAL_CASES
+    parser = common_parser(__doc__, cases, rounds=7, seconds=0.2, cpus="the first two")
+    parser.set_defaults(cases=[case.name for case in DEFAULT_CASES])
+    parser.epilog = f"{parser.epilog} Those from {OPTIONAL_CASES[0].name} on run only if named."
     add = parser.add_argument
     add("--transports", type=names_from(TRANSPORTS), default=TRANSPORTS, help="default: shm,tcp")
     add("--isolated", action="store_true", help=argparse.SUPPRESS)
@@ -242,7 +299,9 @@ def main() -> None:
     print(f"{server_cpu} and {client_cpu}. A GB is 10^9 bytes.\n", flush=True)
     for transport in arguments.transports:
         for section, cases in (
-            (compare, MAIN_CASES + OTHER_CASES),
+            (compare_main, MAIN_CASES),
+            (compare_others, OTHER_CASES),
+            (compare_batches, BATCH_GETS + BATCH_PUTS),
             (compare_fresh, FRESH_CASES),
             (compare_aborts, ABORT_CASES),
         ):

@@ -52,6 +52,8 @@ class Case:
     outstanding: int = 32
     # The last word is part of the case's name.
     options: tuple[str, ...] = ()
+    # How many times `size` an iteration moves.
+    blocks: int = 1
 
     @property
     def name(self) -> str:
@@ -63,8 +65,12 @@ class Case:
         return self.test.endswith("_lat")
 
     @property
+    def is_batch(self) -> bool:
+        return self.test.startswith("batch_")
+
+    @property
     def trial_iterations(self) -> int:
-        return max(2, min(2000, 16 * MIB // self.size))
+        return max(2, min(2000, 16 * MIB // (self.size * self.blocks)))
 
     def iterations_in(self, seconds: float, rate: float) -> int:
         # Warm-up is at most a tenth of the count, so fewer than ten would get none.
@@ -76,7 +82,7 @@ class Case:
             return scaled(1e6 / rate, "µs", "ms")
         if self.size < KIB:
             return scaled(rate / 1e3, "k/s", "M/s")
-        return scaled(rate * self.size / 1e6, "MB/s", "GB/s")
+        return scaled(rate * self.size * self.blocks / 1e6, "MB/s", "GB/s")
 
 
 @dataclass(frozen=True)
