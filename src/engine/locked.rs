@@ -1,5 +1,6 @@
 //! A worker's lock while it is held, and what must happen when it is released.
 
+use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -44,7 +45,7 @@ impl<'a, M: Parts> Locked<'a, M> {
 
     #[inline(always)]
     fn defuse(self) -> M::Guard<'a> {
-        std::mem::forget(self.fuse);
+        mem::forget(self.fuse);
         self.guard
     }
 
@@ -54,16 +55,30 @@ impl<'a, M: Parts> Locked<'a, M> {
         if self.protocol.stirred {
             self.rouse_all();
         }
-        let deferred: SmallVec<[Deferred; 32]> = self.protocol.deferred.drain(..).collect();
-        M::make_way(self.defuse());
-        for deferred in deferred {
-            // The panic hook has reported it, and the other requests must still be woken.
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| deferred.run())) {
-                // Dropping a panic's payload is user code too.
-                let dropped = catch_unwind(AssertUnwindSafe(|| drop(panic)));
-                std::mem::forget(dropped);
-            }
+        if self.protocol.deferred.len() > ON_STACK {
+            return self.leave_with_many();
         }
+        let deferred: SmallVec<[Deferred; ON_STACK]> = self.protocol.deferred.drain(..).collect();
+        M::make_way(self.defuse());
+        deferred.into_iter().for_each(run);
+    }
+
+    /// One turn may end hundreds of a queue's requests, and that must not allocate.
+    #[inline(never)]
+    fn leave_with_many(mut self) {
+        let spare = self.spare.clone();
+        let mut deferred = mem::replace(&mut self.protocol.deferred, mem::take(&mut spare.lock()));
+        M::make_way(self.defuse());
+        deferred.drain(..).for_each(run);
+        *spare.lock() = deferred;
+    }
+}
+
+fn run(deferred: Deferred) {
+    // The panic hook has reported it, and the other requests must still be woken.
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| deferred.run())) {
+        // Dropping a panic's payload is user code too.
+        mem::forget(catch_unwind(AssertUnwindSafe(|| drop(panic))));
     }
 }
 
@@ -82,3 +97,5 @@ impl<M: Parts> DerefMut for Locked<'_, M> {
         &mut self.guard
     }
 }
+
+const ON_STACK: usize = 32;

@@ -9,6 +9,7 @@ mod owner;
 mod thread;
 mod waiting;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use self::core::Core;
@@ -16,13 +17,14 @@ pub(crate) use alarm::Alarm;
 pub use mailbox::Mailbox;
 pub use mode::{Local, Mode, Shared};
 pub(crate) use owner::{Handle, Owner};
+use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use ucp_transport::{Turn, Wake};
 pub(crate) use waiting::{News, block_on};
 
 use self::mailbox::Sleeper;
 use self::waiting::Waiters;
-use crate::protocol::Protocol;
+use crate::protocol::{Deferred, Protocol};
 
 /// All that a worker's lock guards.
 pub struct Engine {
@@ -30,6 +32,8 @@ pub struct Engine {
     alarm: Alarm,
     waiters: Waiters,
     wakes: Vec<Wake>,
+    /// An empty list, for which a long one of deferred work is exchanged. It comes back after the unlock.
+    spare: Arc<Mutex<Vec<Deferred>>>,
     /// The coarse clock's reading at the last turn.
     tick: i64,
     /// Which sleepers must be woken if there is work.
@@ -52,6 +56,7 @@ impl Engine {
             alarm,
             waiters: Waiters::new(spin),
             wakes: Vec::new(),
+            spare: Arc::default(),
             tick: 0,
             armed: [false; 2],
             thorough: true,

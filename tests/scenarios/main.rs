@@ -13,6 +13,7 @@ mod drop_order;
 mod every_request;
 mod fork;
 mod guest;
+mod queues;
 mod quiet;
 mod reentry;
 mod revoke;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
         guest::tests,
         fork::tests,
         steady::tests,
+        queues::tests,
         container::tests,
         wakeups::tests,
         reentry::tests,
