@@ -22,17 +22,18 @@ pub(crate) struct Alarm {
 }
 
 impl Alarm {
-    /// Also returns each sleeper's descriptor, which is readable while a driver's is, or while the
-    /// timer or that sleeper's bell rings.
+    /// Also returns the library's descriptor and the owner's.
     pub fn new(routes: &mut Routes) -> io::Result<(Self, [OwnedFd; 2])> {
         let mailbox = Arc::new(Mailbox::new()?);
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         let alarm = Self { mailbox, timer, set_for: None };
-        let [library, owner] = Sleeper::BOTH.map(|sleeper| alarm.descriptor(routes, sleeper));
+        let [library, owner] =
+            [Sleeper::Library, Sleeper::Owner].map(|sleeper| alarm.descriptor(routes, sleeper));
         Ok((alarm, [library?, owner?]))
     }
 
-    /// A new descriptor for the sleeper.
+    /// A new descriptor, which is readable while a driver's is, or while the timer or the sleeper's
+    /// bell rings.
     pub(super) fn descriptor(&self, routes: &mut Routes, sleeper: Sleeper) -> io::Result<OwnedFd> {
         let descriptor = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let drivers = routes.drivers().filter_map(|driver| (*driver).descriptor());

@@ -11,22 +11,24 @@ use rustix::event::{EventfdFlags, eventfd};
 use crate::protocol::{Id, Protocol};
 use crate::{Address, Error, Result};
 
-/// Who sleeps on a worker. Each has a bell and a descriptor of its own, so that neither can silence
-/// what was rung for the other.
+/// Who sleeps on a worker. Each has a bell and a descriptor of its own, so that none can silence what
+/// was rung for another.
 #[derive(Clone, Copy)]
 pub(super) enum Sleeper {
     /// The progress thread, or a thread that is blocked in the library.
     Library,
     /// The caller of `arm`.
     Owner,
+    /// Those who arm completion queues. They share a bell, as any one of them can do the work for all.
+    Queues,
 }
 
 impl Sleeper {
-    pub const BOTH: [Self; 2] = [Self::Library, Self::Owner];
+    pub const ALL: [Self; 3] = [Self::Library, Self::Owner, Self::Queues];
 }
 
 pub struct Mailbox {
-    bells: [OwnedFd; 2],
+    bells: [OwnedFd; 3],
     mail: Mutex<Mail>,
 }
 
@@ -40,7 +42,7 @@ struct Mail {
 impl Mailbox {
     pub(super) fn new() -> io::Result<Self> {
         let bell = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        Ok(Self { bells: [bell()?, bell()?], mail: Mutex::default() })
+        Ok(Self { bells: [bell()?, bell()?, bell()?], mail: Mutex::default() })
     }
 
     pub(crate) fn post_revoke(&self) {
@@ -95,6 +97,6 @@ impl Mailbox {
 
     fn post(&self, write: impl FnOnce(&mut Mail)) {
         write(&mut self.mail.lock());
-        Sleeper::BOTH.into_iter().for_each(|sleeper| self.ring(sleeper));
+        Sleeper::ALL.into_iter().for_each(|sleeper| self.ring(sleeper));
     }
 }

@@ -37,7 +37,7 @@ pub struct Engine {
     /// The coarse clock's reading at the last turn.
     tick: i64,
     /// Which sleepers must be woken if there is work.
-    armed: [bool; 2],
+    armed: [bool; 3],
     /// The next turn must poll everything.
     thorough: bool,
     /// A deadline is too near for the coarse clock.
@@ -58,7 +58,7 @@ impl Engine {
             wakes: Vec::new(),
             spare: Arc::default(),
             tick: 0,
-            armed: [false; 2],
+            armed: [false; 3],
             thorough: true,
             deadline_near: false,
             unpolled: 0,
@@ -139,7 +139,7 @@ impl Engine {
 
     #[inline(always)]
     fn is_armed(&self) -> bool {
-        self.armed != [false; 2]
+        self.armed != [false; 3]
     }
 
     /// Whether something must be done before the lock is released.
@@ -164,7 +164,7 @@ impl Engine {
     }
 
     fn rouse_all(&mut self) {
-        Sleeper::BOTH.into_iter().for_each(|sleeper| self.rouse(sleeper));
+        Sleeper::ALL.into_iter().for_each(|sleeper| self.rouse(sleeper));
     }
 
     #[cold]

@@ -207,9 +207,14 @@ impl<M: Parts> Core<M> {
     /// One turn on the owner's behalf.
     #[inline]
     pub(crate) fn progress(&self) -> Option<bool> {
+        self.progress_as(Sleeper::Owner)
+    }
+
+    #[inline]
+    fn progress_as(&self, sleeper: Sleeper) -> Option<bool> {
         self.drive(|engine| {
             // The sleeper may be another thread, or another task.
-            engine.rouse(Sleeper::Owner);
+            engine.rouse(sleeper);
             engine.user_turn(M::LOCAL)
         })
     }
@@ -357,16 +362,22 @@ impl<M: Parts> Core<M> {
         })
     }
 
-    /// One more descriptor like the owner's. A worker with a thread needs nothing of an event loop,
-    /// and gives none.
+    /// One turn on a queue's behalf.
+    #[inline]
+    pub(crate) fn turn_loop(&self) -> Option<bool> {
+        self.progress_as(Sleeper::Queues)
+    }
+
+    /// A descriptor for a queue's event loop. A worker with a thread needs nothing of that, and gives
+    /// none.
     pub(crate) fn loop_descriptor(&self) -> Option<io::Result<Option<OwnedFd>>> {
         self.enter(|Engine { alarm, protocol, waiters, .. }| {
-            let descriptor = || alarm.descriptor(&mut protocol.routes, Sleeper::Owner);
+            let descriptor = || alarm.descriptor(&mut protocol.routes, Sleeper::Queues);
             waiters.thread.is_none().then(descriptor).transpose()
         })
     }
 
-    /// As [`arm`](Self::arm), for a sleep on such a descriptor.
+    /// Prepares for a sleep on such a descriptor. The news of ended requests is left for the owner.
     pub(crate) fn arm_loop(&self) -> Option<bool> {
         self.enter(|engine| {
             if engine.waiters.thread.is_some() {
@@ -374,14 +385,10 @@ impl<M: Parts> Core<M> {
                 return true;
             }
             engine.waiters.owner_drives = true;
-            // The same loop may be watching other requests, and has to look at them again.
-            if std::mem::take(&mut engine.protocol.has_news) {
-                return false;
-            }
-            let armed = engine.arm(Sleeper::Owner);
+            let armed = engine.arm(Sleeper::Queues);
             if !armed {
                 // Another loop may be asleep, and must take over if this one does not come back.
-                self.mailbox.ring(Sleeper::Owner);
+                self.mailbox.ring(Sleeper::Queues);
             }
             armed
         })

@@ -238,6 +238,36 @@ fn threads_that_sleep_on_queues_miss_nothing() {
     }
 }
 
+/// Q6, P9.2: the steps of two threads, one that arms the worker and one that arms a queue.
+#[test]
+fn the_workers_loop_and_a_queues_leave_each_others_wake_ups_alone() {
+    let worker = Builder::new().thread(false).build().unwrap();
+    let mut queue = CompletionQueue::<ucp::op::Receive>::new(&worker).unwrap();
+    let arm_worker = || assert!((0..100).any(|_| !worker.progress() && worker.arm()));
+    let arm_queue = |queue: &mut CompletionQueue<_>| {
+        assert!((0..100).any(|_| queue.test().is_none() && queue.arm()));
+    };
+    let receives = [1, 2].map(|tag| worker.tag_recv(tag));
+
+    arm_worker();
+    receives[0].abort();
+    arm_queue(&mut queue);
+    assert_eq!(readable([&worker], false), [true]);
+
+    arm_worker();
+    worker.progress();
+    receives[1].abort();
+    arm_queue(&mut queue);
+    assert!(!worker.arm());
+
+    // Nor does either wake the other for nothing, or they would never sleep.
+    arm_worker();
+    arm_queue(&mut queue);
+    assert_eq!(readable([&worker], false), [false]);
+    arm_worker();
+    assert_eq!(readable([&queue], false), [false]);
+}
+
 /// Q6, P9.2.
 #[test]
 fn an_idle_queue_sleeps() {

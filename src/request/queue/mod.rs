@@ -203,9 +203,9 @@ impl<O: Queued, M: Mode> CompletionQueue<O, M> {
     /// # Ok::<(), ucp::Error>(())
     /// ```
     ///
-    /// This does all that [`GenericWorker::arm`] does, so tasks rely on the loop from then on.
-    /// Each queue may have a thread of its own, but a thread that also arms the worker itself must
-    /// be the one that arms all its queues.
+    /// On a worker with no thread, tasks rely on the loop from then on. Each queue, and the worker
+    /// itself, may be armed by a thread of its own. A loop that also tests requests outside its
+    /// queues must [arm the worker](GenericWorker::arm) too, and watch its descriptor.
     pub fn arm(&mut self) -> bool {
         // A forked child shares the descriptor with its parent, and must not silence it.
         if std::mem::take(&mut self.busy) || !self.ended.is_empty() || self.worker.is_inherited() {
@@ -276,7 +276,7 @@ impl<O: Queued, M: Mode> CompletionQueue<O, M> {
     }
 
     fn turn(&mut self) {
-        (self.streak, self.busy) = (0, self.worker.progress() == Some(true));
+        (self.streak, self.busy) = (0, self.worker.turn_loop() == Some(true));
     }
 
     /// Moves the requests that have ended out of `pending`.
