@@ -1,7 +1,8 @@
 //! An endpoint's stream as asynchronous readers and writers, for code that expects a socket.
 //!
 //! They implement the traits of `futures-io`, and with the feature `tokio` those of tokio. They need
-//! no runtime: polling one drives progress as awaiting a [`Request`](crate::Request) does.
+//! no runtime: polling one drives progress as awaiting a [`Request`](crate::Request) does. So that other
+//! tasks get to run, each half yields after 128 calls or 4 MiB, even if it has no need to wait.
 //!
 //! ```
 //! use futures_lite::{AsyncBufReadExt, AsyncWriteExt, future};
@@ -27,6 +28,7 @@
 
 mod futures;
 mod reader;
+mod slice;
 #[cfg(feature = "tokio")]
 mod tokio;
 mod writer;

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io, mem};
 
+use super::slice::TimeSlice;
 use crate::{Endpoint, Mode, Request, Shared, op};
 
 /// Reads an endpoint's stream. It has a buffer, so it needs no `BufReader`.
@@ -22,6 +23,7 @@ pub struct Reader<M: Mode = Shared> {
     unread: Range<usize>,
     /// The last bytes filled the buffer, so more have probably arrived.
     full: bool,
+    time: TimeSlice,
     endpoint: Endpoint<M>,
 }
 
@@ -46,7 +48,8 @@ impl<M: Mode> Reader<M> {
     }
 
     pub(super) fn new(endpoint: Endpoint<M>) -> Self {
-        Self { receive: None, buffer: Vec::new(), unread: 0..0, full: false, endpoint }
+        let time = TimeSlice::default();
+        Self { receive: None, buffer: Vec::new(), unread: 0..0, full: false, time, endpoint }
     }
 
     /// Bytes that have arrived go straight to `room`. Only a wait needs the buffer, because a request
@@ -56,6 +59,7 @@ impl<M: Mode> Reader<M> {
         cx: &mut Context<'_>,
         room: &mut impl Room,
     ) -> Poll<io::Result<()>> {
+        ready!(self.time.poll_left(cx));
         let idle = self.unread.is_empty() && self.receive.is_none();
         if room.remaining() == 0 || (idle && self.take_arrived(room)) {
             return Poll::Ready(Ok(()));
@@ -73,6 +77,7 @@ impl<M: Mode> Reader<M> {
     /// The unread bytes, which are none only at the end of the stream.
     pub(super) fn poll_buffer(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         if self.unread.is_empty() {
+            ready!(self.time.poll_left(cx));
             let receive = self.receive.get_or_insert_with(|| {
                 let buffer = grown(mem::take(&mut self.buffer), mem::take(&mut self.full));
                 self.unread = 0..0;
@@ -87,7 +92,9 @@ impl<M: Mode> Reader<M> {
     }
 
     pub(super) fn skip(&mut self, len: usize) {
-        self.unread.start += len.min(self.unread.len());
+        let len = len.min(self.unread.len());
+        self.unread.start += len;
+        self.time.spend(len);
     }
 
     /// Returns whether there were any bytes.
@@ -99,6 +106,7 @@ impl<M: Mode> Reader<M> {
         });
         let Some(len @ 1..) = read else { return false };
         room.advance(len);
+        self.time.spend(len);
         // The buffer is not what limits this reader.
         self.full = false;
         true

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
+use super::slice::TimeSlice;
 use crate::op::{self, Operation};
 use crate::{Endpoint, Error, ErrorKind, Mode, Request, Shared};
 
@@ -32,6 +33,7 @@ pub struct Writer<M: Mode = Shared> {
     shutdown: Option<Request<op::Done, M>>,
     /// Why accepted bytes were lost.
     failure: Option<Error>,
+    time: TimeSlice,
     endpoint: Endpoint<M>,
 }
 
@@ -49,6 +51,7 @@ impl<M: Mode> Writer<M> {
             flush: None,
             shutdown: None,
             failure: None,
+            time: TimeSlice::default(),
             endpoint,
         }
     }
@@ -62,13 +65,20 @@ impl<M: Mode> Writer<M> {
         if slices.iter().all(|slice| slice.is_empty()) {
             return Poll::Ready(Ok(0));
         }
+        ready!(self.time.poll_left(cx));
         let Endpoint { worker, peer } = &self.endpoint;
         let written = worker.enter(|engine| {
             engine.keep_up();
             engine.protocol.write_stream(*peer, slices)
         });
-        let Some((len @ 1.., held)) = written else { return Poll::Ready(self.send_copy(slices)) };
-        self.held = held;
+        let len = match written {
+            Some((len @ 1.., held)) => {
+                self.held = held;
+                len
+            }
+            _ => self.send_copy(slices)?,
+        };
+        self.time.spend(len);
         Poll::Ready(Ok(len))
     }
 

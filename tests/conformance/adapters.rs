@@ -200,6 +200,48 @@ conformance!(
     a_dropped_reader_gives_back_what_it_has_not_handed_out,
 );
 
+/// S5: all the bytes fit the connection, and then have all arrived, so no call has to wait.
+#[test]
+fn a_task_that_never_has_to_wait_still_yields() {
+    /// How often the future was pending.
+    fn yields(future: impl Future<Output = ()>) -> usize {
+        let (mut future, mut polls) = (pin!(future), 0);
+        future::block_on(future::poll_fn(|cx| {
+            polls += 1;
+            future.as_mut().poll(cx)
+        }));
+        polls - 1
+    }
+    const CALLS: usize = 300;
+    let worker = ucp::Builder::new().transports(["shm"]).build_local().unwrap();
+    let listener = worker.listen(LOOPBACK).unwrap();
+    let connect = worker.connect(listener.local_addr());
+    let (far, near) = (listener.accept().wait().unwrap(), connect.wait().unwrap());
+    while worker.progress() {}
+    let (mut writer, mut reader) = (near.writer(), far.reader());
+    let writes = yields(async {
+        for _ in 0..CALLS {
+            writer.write_all(b"abc").await.unwrap();
+        }
+    });
+    near.close().wait().unwrap();
+    let reads = yields(async {
+        for _ in 0..CALLS {
+            reader.read_exact(&mut [0]).await.unwrap();
+        }
+    });
+    // `fill_buf` panics if a second poll yields, as it might at the end of the stream.
+    let buffered = yields(async {
+        for left in (0..=2 * CALLS).rev().chain([0; CALLS]) {
+            assert_eq!(reader.fill_buf().await.unwrap().len(), left);
+            reader.consume(1);
+        }
+    });
+    for count in [writes, reads, buffered] {
+        assert!((1..10).contains(&count), "{writes}, {reads} and {buffered} yields");
+    }
+}
+
 mod under_tokio {
     use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
     use ucp::io::Stream;
