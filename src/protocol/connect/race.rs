@@ -85,11 +85,10 @@ impl Protocol {
     }
 
     pub(super) fn scout_failed(&mut self, id: Id, scout: Id, mut error: Error) {
-        self.tear_down(scout, error.clone());
+        let found = self.race(id).scouts.extract_if(.., |it| it.0 == scout).next();
+        let Some((_, address)) = found else { return self.tear_down(scout, error) };
+        self.dismiss(scout, address, &error);
         let race = self.race(id);
-        let Some((_, address)) = race.scouts.extract_if(.., |it| it.0 == scout).next() else {
-            return;
-        };
         // Whatever a name leads to is its listener, but a worker's address may lead to a stranger.
         match (race.goal.worker, error.kind()) {
             (None, ErrorKind::Rejected) => {
@@ -154,6 +153,12 @@ impl Protocol {
         }
     }
 
+    /// Ends a scout that has failed. That deserves no warning, since another may yet win.
+    fn dismiss(&mut self, scout: Id, address: SocketAddr, error: &Error) {
+        let cause = format!("{address} was passed over: {}", error.cause());
+        self.tear_down(scout, Error::new(ErrorKind::Closed, cause));
+    }
+
     /// Starts up to `count` scouts, and ends the endpoint if none is left.
     fn send_scouts(&mut self, id: Id, mut count: usize) {
         while count > 0
@@ -166,7 +171,7 @@ impl Protocol {
                     count -= 1;
                 }
                 Err(error) => {
-                    self.tear_down(scout, error.clone());
+                    self.dismiss(scout, address, &error);
                     let error = error.unless_lost(ErrorKind::Unreachable);
                     self.race(id).failures.push((address, error));
                 }
