@@ -46,7 +46,9 @@ impl<M: Mode> GenericWorker<M> {
     /// The first call opens a port until the worker is dropped, and later ones return the same
     /// address. It is a free port on every interface, unless [`Builder::bind`](crate::Builder::bind)
     /// says otherwise. Only a peer that has the address gets in, by proving its secret as it would a
-    /// [pre-shared key](Self::listen_with_key). **Traffic is not encrypted.**
+    /// [pre-shared key](Self::listen_with_key). **Traffic is not encrypted.** Whatever answers the
+    /// peer at any of the socket addresses, even on the peer's own loopback, is on the path, and could
+    /// relay the proofs.
     ///
     /// On this side such an endpoint needs no handle. It stays open until one side closes it, the
     /// peer is lost or this worker is dropped. [`tag_recv`](Self::tag_recv) takes its messages, and
