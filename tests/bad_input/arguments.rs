@@ -1,9 +1,9 @@
-//! Bad keys and addresses, and the extremes of every duration and limit.
+//! Bad keys, ranges and addresses, and the extremes of every duration and limit.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ucp::{Access, Builder, ErrorKind, Key, Shared};
+use ucp::{Access, ActiveMessage, Atomic, Batch, Builder, ErrorKind, Key, Piece, Shared};
 
 use crate::harness::case::{ANY_PORT, Build, Case, private_loopback};
 use crate::harness::exercise::exercise;
@@ -14,11 +14,16 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(bytes_that_are_not_a_key_are_refused).once(),
         case!(an_edited_key_gives_no_more_than_its_window_does).each_memory(),
+        case!(a_batch_that_does_not_fit_moves_nothing),
+        case!(endless_batches_can_be_aborted),
+        case!(a_range_or_a_word_outside_its_window_is_refused).each_memory(),
+        case!(an_active_message_over_its_limits_is_refused),
         case!(a_malformed_address_is_invalid_input).once(),
         each_worker!(an_address_that_is_taken_or_deaf_is_an_error),
         case!(everything_works_at_the_extremes_of_each_limit),
         case!(limits_of_zero_that_let_nobody_in_say_so),
         each_worker!(any_timeout_is_allowed),
+        case!(any_expiry_is_allowed).once(),
     ]
 }
 
@@ -67,11 +72,111 @@ fn an_edited_key_gives_no_more_than_its_window_does(case: &Case) {
                 fails_as(tried.and_then(|_| near.flush().wait()), kind);
             }
             fails_as(near.get(&from, offset, vec![0; 8]).wait(), kind);
+            let batch = |key| Batch::from_iter([Piece::new(key, offset, 4).strided(2, 4, 4)]);
+            fails_as(near.get_batch(&batch(&from), vec![0; 8]).wait(), kind);
+            fails_as(near.put_batch_notify(&batch(&to), "8 bytes.", 1, "").wait(), kind);
+            for key in [&to, &from] {
+                fails_as(near.fetch_atomic(key, offset, Atomic::Add(1_u64)).wait(), kind);
+            }
+            let atomic = near.atomic(&to, offset, Atomic::Add(1_u64)).wait();
+            fails_as(atomic.and_then(|()| near.flush().wait()), kind);
         }
     }
     for window in windows {
         assert_eq!(window.revoke().wait().unwrap()[..], [0; 64]);
     }
+}
+
+/// B3, B4.
+fn a_batch_that_does_not_fit_moves_nothing(case: &Case) {
+    const MAX: usize = usize::MAX;
+    let victim = Victim::new(case.builder());
+    let [near, far] = victim::connect(&victim.worker, &victim.listener);
+    let piece = |offset, len| Piece::new(&victim.window.key(), offset, len);
+    for bad in [
+        piece(Victim::WINDOW_LEN - 7, 8),
+        piece(Victim::WINDOW_LEN + 1, 0),
+        piece(MAX, 1),
+        piece(1, MAX),
+        piece(0, 57),
+        piece(0, 8).local(0, 57),
+        piece(0, 8).local(0, MAX),
+        piece(0, 1).local(1, 0),
+        piece(0, 1).local(2, 0),
+        piece(0, 0).local(MAX, 0),
+        piece(0, 8).strided(2, Victim::WINDOW_LEN, 8),
+        piece(0, 8).strided(2, 8, 64),
+        piece(0, 8).strided(2, MAX, 8),
+        piece(0, 8).strided(2, 8, MAX),
+        piece(0, 8).strided(3, 1 << 63, 1 << 63),
+        piece(0, 8).strided(1 << 61, 0, 0),
+        piece(0, 1).strided(MAX, 0, 0),
+        piece(0, 0).strided(MAX, 2, 2),
+    ] {
+        let (batch, buffers) = (Batch::from_iter([piece(0, 8), bad]), [vec![0; 64], vec![]]);
+        let get = near.get_batch_notify(&batch, buffers.clone(), 1, "");
+        let put = near.put_batch_notify(&batch, buffers.clone(), 1, "");
+        for failure in [get, put].map(|request| request.wait().unwrap_err()) {
+            assert_eq!(failure.kind(), ErrorKind::OutOfBounds, "{bad:?}: {failure}");
+            assert_eq!(failure.into_buffer().unwrap(), buffers);
+        }
+    }
+    near.flush().wait().unwrap();
+    assert_eq!(far.try_tag_probe(1), None);
+    victim.assert_window_untouched();
+}
+
+/// P2.1, B2. With strides of 0 any count fits, and together they have more bytes than a word counts.
+fn endless_batches_can_be_aborted(case: &Case) {
+    let worker = case.worker::<Shared>();
+    let [near, _far] = victim::connect(&worker, &worker.listen(ANY_PORT).unwrap());
+    let window = worker.expose(worker.alloc(1).unwrap(), Access::ReadWrite).unwrap();
+    let batch = Batch::from_iter([Piece::new(&window.key(), 0, 1).strided(usize::MAX, 0, 0)]);
+    let requests = [near.get_batch(&batch, vec![0]), near.put_batch(&batch, vec![0])];
+    fails_as(near.flush().timeout(Duration::from_millis(10)).wait(), ErrorKind::TimedOut);
+    for request in requests {
+        request.abort();
+        fails_as(request.wait(), ErrorKind::Aborted);
+    }
+    near.ready().wait().unwrap();
+    near.flush().wait().unwrap();
+}
+
+/// P6.3, R8, E1.
+fn a_range_or_a_word_outside_its_window_is_refused(case: &Case) {
+    const MAX: usize = usize::MAX;
+    let worker = case.worker::<Shared>();
+    let [near, _far] = victim::connect(&worker, &worker.listen(ANY_PORT).unwrap());
+    let window = worker.expose(case.buffer(&worker, 64), Access::ReadWrite).unwrap();
+    for (start, end) in [(0, 65), (65, 65), (9, 8), (64, 0), (0, MAX), (MAX, 0), (MAX, MAX)] {
+        let error =
+            fails_as(window.lease([0..8, start..end], Access::Write), ErrorKind::OutOfBounds);
+        mentions(error, &["lease"]);
+    }
+    // Those that failed have kept no range.
+    window.lease([0..8, 8..64], Access::Write).unwrap();
+    let (key, add) = (window.key(), Atomic::Add(1_u64));
+    let outside = [57, 64, MAX - 7, MAX].map(|offset| (offset, ErrorKind::OutOfBounds));
+    for (offset, kind) in outside.into_iter().chain([(4, ErrorKind::InvalidInput)]) {
+        fails_as(window.atomic(offset, add), kind);
+        fails_as(near.fetch_atomic(&key, offset, add).wait(), kind);
+        fails_as(near.atomic(&key, offset, add).wait().and_then(|()| near.flush().wait()), kind);
+    }
+    assert_eq!(window.revoke().wait().unwrap()[..], [0; 64]);
+}
+
+/// Section 6.
+fn an_active_message_over_its_limits_is_refused(case: &Case) {
+    let worker = case.worker::<Shared>();
+    let [near, far] = victim::connect(&worker, &worker.listen(ANY_PORT).unwrap());
+    let send = |header, parts| near.am_send(u64::MAX, &vec![0; header], vec![""; parts]);
+    let (header, parts) = (ActiveMessage::MAX_HEADER, ActiveMessage::MAX_PARTS);
+    mentions(fails_as(send(header + 1, 0).wait(), ErrorKind::TooLarge), &["8193", "8192"]);
+    mentions(fails_as(send(0, parts + 1).wait(), ErrorKind::TooLarge), &["4097", "4096"]);
+    let largest = send(header, parts);
+    let message = far.am_recv(u64::MAX).wait().unwrap();
+    assert_eq!((message.header().len(), message.recv().wait().unwrap().len()), (header, parts));
+    largest.wait().unwrap();
 }
 
 /// P3.1. None of these gets as far as being looked up.
@@ -158,6 +263,21 @@ fn any_timeout_is_allowed<M: Build>(case: &Case) {
         fails_as(worker.tag_recv(2).timeout(Duration::from_millis(2)).wait(), ErrorKind::TimedOut);
         worker.arm();
         assert!(receive.test().is_none());
+    }
+}
+
+/// E3.
+fn any_expiry_is_allowed(case: &Case) {
+    let Victim { worker, window, .. } = Victim::new(case.builder());
+    let lease = || window.lease([0..8, 16..24], Access::Read).unwrap();
+    for time in LONG_TIMES {
+        let (lasting, brief, past) = (lease(), lease(), lease());
+        lasting.expire_after(Duration::from_secs(20));
+        lasting.expire_after(time);
+        brief.expire_after(Duration::ZERO);
+        past.expire_at(Instant::now() - Duration::from_secs(1));
+        fails_as(worker.tag_recv(2).timeout(Duration::from_millis(2)).wait(), ErrorKind::TimedOut);
+        assert_eq!([lasting, brief, past].map(|lease| lease.is_live()), [true, false, false]);
     }
 }
 

@@ -14,6 +14,8 @@ pub fn tests() -> Vec<Test> {
     let tests = [
         case!(a_flood_of_requests_for_replies_takes_bounded_memory),
         case!(a_flood_of_messages_takes_bounded_memory),
+        case!(a_flood_of_active_messages_takes_bounded_memory),
+        case!(a_flood_of_recalled_messages_takes_bounded_memory),
         case!(a_flood_of_stream_bytes_takes_bounded_memory),
         case!(a_flood_of_withdrawn_announcements_takes_bounded_memory),
         case!(peers_that_leave_messages_behind_take_bounded_memory),
@@ -27,6 +29,8 @@ fn a_flood_of_requests_for_replies_takes_bounded_memory(case: &Case) {
     let refused = PUT.carrying(&[0, 0, 0, 1, 0], b"x");
     let frames = [FLUSH.with(&[]), GET_CANCEL.with(&[0]), refused, CREDIT.with(&[0, 1, 0])];
     flood(case, |_| frames.concat().repeat(100));
+    // Each is refused in an epoch of its own.
+    flood(case, |batch| UPDATE.with(&[0, 0, 0, 0, 0, 0, 2 * batch]));
 }
 
 /// P8.1, P8.3.
@@ -35,6 +39,24 @@ fn a_flood_of_messages_takes_bounded_memory(case: &Case) {
         flood(case, |batch| EAGER.carrying(&[batch + 2], &vec![0; len]));
     }
     flood(case, |batch| [announce(batch, batch + 2, 1000), HASTEN.with(&[u64::MAX])].concat());
+}
+
+/// P8.1, P8.3.
+fn a_flood_of_active_messages_takes_bounded_memory(case: &Case) {
+    let parts = [1; 4096];
+    flood(case, |batch| active(batch, &[], 0));
+    flood(case, |batch| active(batch, &parts, parts.len()));
+    flood(case, |_| head(&parts));
+    flood(case, |batch| {
+        [head(&parts), announce_active(batch, batch, 4096), HASTEN.with(&[u64::MAX])].concat()
+    });
+}
+
+/// P8.1. Each recall is answered, and the answer cannot be sent.
+fn a_flood_of_recalled_messages_takes_bounded_memory(case: &Case) {
+    flood(case, |seq| [SYNC.with(&[seq, 2]), RECALL.with(&[seq])].concat());
+    flood(case, |seq| [announce(seq, 2, 1), RECALL.with(&[seq])].concat());
+    flood(case, |seq| [head(&[1]), announce_active(seq, 2, 1), RECALL.with(&[seq])].concat());
 }
 
 /// P8.1, P8.3.

@@ -1,6 +1,6 @@
 //! Bad frames on an open endpoint.
 
-use ucp::{ErrorKind, Outcome};
+use ucp::{Atomic, Batch, ErrorKind, Piece};
 
 use crate::harness::case::{Case, Transport};
 use crate::harness::{Test, fails_as, mentions};
@@ -14,9 +14,6 @@ pub fn tests() -> Vec<Test> {
         case!(a_frame_on_the_first_socket_costs_its_endpoint),
         case!(a_frame_that_is_cut_short_delivers_nothing),
         case!(frames_that_may_be_stale_are_ignored),
-        case!(a_loan_that_cannot_be_read_is_fetched_in_frames),
-        case!(access_outside_a_window_is_refused_and_touches_nothing),
-        case!(an_absurd_announcement_fails_only_its_receive),
     ];
     tests.map(|test| test.only(Transport::is_tcp)).into()
 }
@@ -84,15 +81,15 @@ fn a_frame_that_breaks_a_rule_costs_its_endpoint(case: &Case) {
         ("a get for a slot far away", get(u64::MAX)),
         ("a get for a slot in use", get(5).repeat(100)),
         ("a resolve for a slot far away", RESOLVE.with(&[u64::MAX, low, high])),
-        ("bytes for a slot that asked for none", GET_DATA.carrying(&[1, 0], &fits)),
+        ("bytes for a slot that asked for none", GET_DATA.carrying(&[4, 0], &fits)),
         ("bytes for a slot far away", GET_DATA.carrying(&[u64::MAX, 0], &fits)),
         ("a piece of a get after a gap", GET_DATA.carrying(&[0, 1], &fits)),
         ("a piece of a get twice", GET_DATA.carrying(&[0, 0], &fits).repeat(2)),
         ("a piece of a get far away", GET_DATA.carrying(&[0, u64::MAX], &fits)),
         ("a piece longer than its get", GET_DATA.carrying(&[0, 0], &[0; LEN + 1])),
         ("a route in answer to a get", RESOLVED.with(&[0, len, 3, 1, 1, 8, 1])),
-        ("a route for a slot that asked for none", RESOLVED.with(&[1, len, 3, 1, 1, 8, 1])),
-        ("a refusal for a slot that asked for nothing", REFUSED.with(&[1, 1])),
+        ("a route for a slot that asked for none", RESOLVED.with(&[4, len, 3, 1, 1, 8, 1])),
+        ("a refusal for a slot that asked for nothing", REFUSED.with(&[4, 1])),
         ("opening a rail where there is none", RAIL_OPEN.zeroed()),
         ("opening a rail far away", RAIL_OPEN.with(&[u64::MAX; 4])),
         ("a rail that was not asked for", RAIL_OPENED.with(&[0, 1, 1, 1, 1])),
@@ -104,13 +101,7 @@ fn a_frame_that_breaks_a_rule_costs_its_endpoint(case: &Case) {
         ("a loan with too many keys", LENT.carrying(&[0, 1, len, 1, 8, 1], &key.repeat(5))),
         ("a route with a rail's key", RESOLVED.carrying(&[0, len, 3, 1, 1, 8, 1], &key)),
     ];
-    for (what, bytes) in broken_rules {
-        assert_costs(&victim, what, ErrorKind::Protocol, |peer| _ = peer.lane.send(&bytes));
-        // What did arrive whole would use up the next peer's credit.
-        while victim.worker.tag_recv(9).test().is_some() {}
-        victim.assert_unharmed();
-    }
-    victim.assert_window_untouched();
+    assert_each_costs(&victim, broken_rules);
 }
 
 /// P8.3.
@@ -129,6 +120,9 @@ fn a_frame_that_is_cut_short_delivers_nothing(case: &Case) {
         EAGER.carrying(&[TAG], &[0; LEN]),
         [announce(0, TAG, LEN as u64), DATA.carrying(&[0, 1, 0], &[0; LEN])].concat(),
         GET_DATA.carrying(&[0, 0], &[0; LEN]),
+        GET_DATA.carrying(&[2, 0], &[0; LEN]),
+        SYNC.carrying(&[0, TAG], &[0; LEN]),
+        active(TAG, &[LEN as u64], LEN),
     ] {
         for len in [1, 8, 12, 100, bytes.len() - 1] {
             assert_costs(&victim, "part of a frame", ErrorKind::PeerLost, |peer| {
@@ -138,6 +132,7 @@ fn a_frame_that_is_cut_short_delivers_nothing(case: &Case) {
         }
     }
     assert!(victim.worker.tag_recv(TAG).test().is_none());
+    assert!(victim.worker.am_recv(TAG).test().is_none());
     victim.assert_unharmed();
 }
 
@@ -150,6 +145,7 @@ fn frames_that_may_be_stale_are_ignored(case: &Case) {
             WITHDRAW.with(&[n]),
             FETCH.with(&[n, n, n, 1]),
             STOP.with(&[n]),
+            RECALL.with(&[n]),
             DATA.carrying(&[n, n, n], &[0; 100_000]),
             DONE.with(&[n, 1]),
             HASTEN.with(&[n]),
@@ -163,88 +159,56 @@ fn frames_that_may_be_stale_are_ignored(case: &Case) {
     }
 }
 
-/// P5.1.
-fn a_loan_that_cannot_be_read_is_fetched_in_frames(case: &Case) {
-    let victim = Victim::new(case.builder());
-    let mut peer = victim.admit();
-    let receive = peer.endpoint.tag_recv(TAG);
-    peer.lane.send(&announce(0, TAG, LEN as u64));
-    let attempt = peer.lane.expect(FETCH).words[1];
-    peer.lane.send(&LENT.with(&[0, attempt, LEN as u64, 1, 8, 1]));
-    let attempt = peer.lane.expect(FETCH).words[1];
-    peer.lane.send(&DATA.carrying(&[0, attempt, 0], &[7; LEN]));
-    assert_eq!(receive.wait().unwrap()[..], [7; LEN]);
-}
-
-/// P6.3. The checks of the initiator's own library are no defence.
-fn access_outside_a_window_is_refused_and_touches_nothing(case: &Case) {
-    const END: u64 = Victim::WINDOW_LEN as u64;
-    let victim = Victim::new(case.builder());
-    let expose = |access| victim.worker.expose(vec![7; 8], access).unwrap();
-    let (readable, writable) = (expose(ucp::Access::Read), expose(ucp::Access::Write));
-    let mut peer = victim.admit();
-    let mut refusals = |[put, get]: [[u64; 2]; 2], offset: u64, len: u64| {
-        let put = PUT.carrying(&[put[0], put[1], offset, offset.wrapping_add(len), 0], &[0; 8]);
-        peer.lane.send(&[put, FLUSH.with(&[])].concat());
-        let for_put = peer.lane.expect(FLUSHED).words[1];
-        peer.lane.send(&GET.with(&[0, get[0], get[1], offset, len]));
-        [for_put, peer.lane.expect(REFUSED).words[1]]
-    };
-    let right = name(&victim.window.key());
-    for (offset, len) in [(END - 7, 8), (END, 8), (0, END + 1), (u64::MAX - 3, 8), (0, u64::MAX)] {
-        assert_eq!(refusals([right; 2], offset, len), [2; 2], "{len} bytes at {offset}");
+/// Each of these must be a `Protocol` error, and harm nothing else.
+pub fn assert_each_costs(
+    victim: &Victim,
+    table: impl IntoIterator<Item = (&'static str, Vec<u8>)>,
+) {
+    for (what, bytes) in table {
+        assert_costs(victim, what, ErrorKind::Protocol, |peer| _ = peer.lane.send(&bytes));
+        // What did arrive whole would use up the next peer's credit.
+        while victim.worker.tag_recv(9).test().is_some() {}
+        while victim.worker.am_recv(9).test().is_some() {}
+        victim.assert_unharmed();
     }
-    assert_eq!(refusals([[right[0], !right[1]]; 2], 0, 8), [1; 2]);
-    assert_eq!(refusals([name(&readable.key()), name(&writable.key())], 0, 8), [3; 2]);
-    assert_eq!(readable.revoke().wait().unwrap()[..], [7; 8]);
     victim.assert_window_untouched();
 }
 
-/// T3, T6, P8.1.
-fn an_absurd_announcement_fails_only_its_receive(case: &Case) {
-    let limits = [(4 << 30, ErrorKind::TooLarge), (usize::MAX, ErrorKind::OutOfResources)];
-    for (max_message, kind) in limits {
-        let victim =
-            Victim::new(case.builder().max_message(max_message).memory_budget(max_message));
-        for len in [1 << 50, u64::MAX / 2, u64::MAX] {
-            let mut peer = victim.admit();
-            let frames = [announce(0, TAG, len), announce(1, TAG, len), HASTEN.with(&[2])];
-            peer.lane.send(&[&frames.concat()[..], &FLUSH.with(&[])].concat());
-            peer.lane.expect(FLUSHED);
-            let receive = peer.endpoint.tag_recv_into(TAG, vec![0; 8]);
-            let outcome = fails_as(receive.wait(), ErrorKind::Truncated).outcome();
-            assert!(matches!(outcome, Outcome::Consumed(it) if it.len as u64 == len));
-            fails_as(peer.endpoint.tag_recv(TAG).wait(), kind);
-            assert!(!peer.endpoint.is_closed());
-        }
-        victim.assert_unharmed();
-    }
-}
-
-/// Has a new peer misbehave while requests are pending: a receive for `TAG`, a get in slot 0, an
-/// announced send and a flush. They must all fail as `kind`, and give their buffers back.
+/// Has a new peer misbehave while requests are pending: a receive for `TAG`, an announced send of
+/// `SENT` bytes, a flush, and in slots 0 to 3 a get, a fetching atomic, a batch's list and a batch's
+/// check. They must all fail as `kind`, and give their buffers back.
 fn assert_costs(victim: &Victim, what: &str, kind: ErrorKind, misbehave: impl FnOnce(&mut Faulty)) {
     // It is shown if the test fails or hangs.
     eprintln!("{what}");
     let mut peer = victim.admit();
-    let endpoint = peer.endpoint.clone();
+    let (endpoint, key) = (peer.endpoint.clone(), victim.window.key());
     let receive = endpoint.tag_recv_into(TAG, vec![0; LEN]);
-    let send = endpoint.tag_send(TAG, vec![0; 100_000]);
+    let send = endpoint.tag_send(TAG, vec![0; SENT]);
     peer.lane.expect(ANNOUNCE);
-    let get = endpoint.get(&victim.window.key(), 0, vec![0; LEN]);
+    let get = endpoint.get(&key, 0, vec![0; LEN]);
     peer.lane.expect(GET);
+    let atomic = endpoint.fetch_atomic(&key, 0, Atomic::Add(1_u64));
+    peer.lane.expect(FETCH_UPDATE);
+    let batch = Batch::from_iter([Piece::new(&key, 0, LEN / 2).strided(2, LEN, LEN / 2)]);
+    let gets = endpoint.get_batch(&batch, vec![0; LEN]);
+    peer.lane.expect(GET_LIST);
+    let puts = endpoint.put_batch_notify(&batch, vec![0; LEN], TAG, "");
+    peer.lane.expect(CHECK);
     let flush = endpoint.flush();
     misbehave(&mut peer);
-    let failures = [receive.wait().unwrap_err(), get.wait().unwrap_err(), send.wait().unwrap_err()];
-    for (failure, len) in failures.into_iter().zip([LEN, LEN, 100_000]) {
+    let transfers = [get, gets, puts].map(|request| (request.wait().unwrap_err(), LEN));
+    let messages = [(receive.wait().unwrap_err(), LEN), (send.wait().unwrap_err(), SENT)];
+    for (failure, len) in transfers.into_iter().chain(messages) {
         assert_eq!(failure.kind(), kind, "{failure}");
         mentions(&failure, &[&endpoint.peer_addr().unwrap().to_string()]);
         assert_eq!(failure.into_buffer().unwrap().len(), len);
     }
+    fails_as(atomic.wait(), kind);
     fails_as(flush.wait(), kind);
     assert_eq!(endpoint.closed().wait().kind(), kind);
     peer.first.expect_end();
 }
 
-const TAG: u64 = 1;
-const LEN: usize = 1000;
+pub const TAG: u64 = 1;
+pub const LEN: usize = 1000;
+pub const SENT: usize = 100_000;

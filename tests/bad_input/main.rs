@@ -8,11 +8,15 @@ mod harness;
 mod addresses;
 mod arguments;
 mod clients;
+mod direct;
 mod floods;
 mod frames;
 mod memory;
+mod messages;
 mod proofs;
 mod random;
+mod rma;
+mod routes;
 mod servers;
 mod settings;
 mod verbs;
@@ -27,6 +31,9 @@ fn main() -> std::process::ExitCode {
         addresses::tests,
         verbs::tests,
         frames::tests,
+        messages::tests,
+        rma::tests,
+        routes::tests,
         random::tests,
         floods::tests,
         settings::tests,

@@ -1,21 +1,34 @@
 //! Random frames that look well formed, against random requests.
 
 use fastrand::Rng;
-use ucp::{AbortHandle, Atomic, Endpoint, ErrorKind, Key, Piece, Request, TagPattern, op};
+use ucp::{AbortHandle, Atomic, Builder, Endpoint, ErrorKind, Key, Piece, Request, TagPattern, op};
 
+use crate::direct;
 use crate::harness::Test;
 use crate::harness::case::{Case, Transport};
 use crate::victim::Victim;
 use crate::wire::*;
 
 pub fn tests() -> Vec<Test> {
-    vec![case!(random_frames_cost_at_most_their_endpoint).only(Transport::is_tcp)]
+    let tests =
+        [case!(random_frames_cost_at_most_their_endpoint), case!(so_do_they_with_direct_access)];
+    tests.map(|test| test.only(Transport::is_tcp)).into()
 }
 
-/// P8.3, P3.2. The last line of a failure's output gives the seed.
+/// P8.3, P3.2.
 fn random_frames_cost_at_most_their_endpoint(case: &Case) {
-    let victim = Victim::new(case.builder().memory_budget(1 << 20));
-    let (seeds, mut frames) = (1000, 0);
+    sessions(case.builder());
+}
+
+/// P8.3, P3.2. Loans are then read, and keys resolved.
+fn so_do_they_with_direct_access(case: &Case) {
+    sessions(direct::builder(case));
+}
+
+/// The last line of a failure's output gives the seed.
+fn sessions(builder: Builder) {
+    let victim = Victim::new(builder.memory_budget(1 << 20));
+    let (seeds, mut frames) = (500, 0);
     for seed in 0..seeds {
         eprint!("\rseed {seed} ");
         frames += session(&victim, &mut Rng::with_seed(seed));
@@ -162,6 +175,9 @@ impl Frames {
             UPDATE => vec![low, high, 4 * small, rng.u64(..12), len, len, small],
             FETCH_UPDATE => vec![slot, low, high, 4 * small, rng.u64(..12), len, len],
             GET_DATA => vec![small, 0],
+            RESOLVED => vec![0, 1 << 20, 3, 1, flag, 8, 1],
+            GATE => vec![0, flag, small, 8, 1],
+            EXTENTS => vec![0],
             _ => (0..kind.words).map(|_| rng.u64(..3)).collect(),
         };
         // The words at the front of the payload, and the bytes after them.
@@ -170,6 +186,7 @@ impl Frames {
             ACTIVE => (vec![7, short / 2, short / 2], short),
             HEAD => (vec![7, len / 2, len / 2], 0),
             GET_LIST => ([len, 8, 0, len, small, 0][..2 * rng.usize(..4)].to_vec(), 0),
+            EXTENTS => (vec![0, 8, len, flag, 0, (1 << 20) - len], 0),
             _ => (vec![], if kind.has_payload { len } else { 0 }),
         };
         self.announced += u64::from([ANNOUNCE, SYNC].contains(&kind));
@@ -182,6 +199,10 @@ impl Frames {
         let frame = kind.carrying(&words, &[bytes_of(&front), vec![7; rest as usize]].concat());
         if kind == ANNOUNCE && sort == 2 {
             return [head(&[words[2] / 2, words[2].div_ceil(2)]), frame].concat();
+        }
+        if kind == EXTENTS && rng.bool() {
+            let resolved = RESOLVED.with(&[0, 1 << 20, 3, 0, 0, 0, 0]);
+            return [GATE.with(&[0, 1, 1, 8, 1]).repeat(2), frame, resolved].concat();
         }
         frame
     }

@@ -77,6 +77,15 @@ pub fn announce(seq: u64, tag: u64, len: u64) -> Vec<u8> {
     ANNOUNCE.with(&[seq, tag, len, 0, 0, 0, 0])
 }
 
+/// An active message with no header and `len` bytes, whose head says that its parts have `lens`.
+pub fn active(id: u64, lens: &[u64], len: usize) -> Vec<u8> {
+    ACTIVE.carrying(&[id, 0, lens.len() as u64], &[bytes_of(lens), vec![7; len]].concat())
+}
+
+pub fn announce_active(seq: u64, id: u64, len: u64) -> Vec<u8> {
+    ANNOUNCE.with(&[seq, id, len, 0, 0, 0, 2])
+}
+
 /// The whole head of an active message with no header, and parts of these lengths.
 pub fn head(lens: &[u64]) -> Vec<u8> {
     HEAD.carrying(&[0, 0, lens.len() as u64], &bytes_of(lens))
