@@ -53,12 +53,12 @@ pub struct Piece {
 struct Plan {
     legs: Vec<Leg>,
     leg_of: HashMap<Key, usize>,
-    /// How much of each local buffer is needed.
-    ends: BTreeMap<usize, usize>,
+    /// How much is needed from the start of each local buffer: of that alone, and of the rest of the list.
+    ends: BTreeMap<usize, [usize; 2]>,
     /// Where the last piece ends on this side.
     next: (usize, usize),
     len: usize,
-    /// An offset or a length has gone past what a `usize` holds.
+    /// An offset has gone past what a `usize` holds, or the length past [`MAX_LEN`].
     overflowed: bool,
 }
 
@@ -93,13 +93,14 @@ struct Rows {
 
 impl Piece {
     /// `len` bytes from `offset` on. On this side they follow the piece before, or for the first one,
-    /// start the first buffer.
+    /// start the first buffer. They run on from one buffer of a list into the next.
     pub fn new(key: &Key, offset: usize, len: usize) -> Self {
         let rows = Rows { remote: offset, len, count: 1, remote_stride: len, local_stride: len };
         Self { key: *key, local: None, rows }
     }
 
-    /// Puts it at `offset` in one buffer of the local list. A single buffer is number 0.
+    /// Puts it at `offset` in one buffer of the local list, in which it must fit. A single buffer is
+    /// number 0.
     pub fn local(self, buffer: usize, offset: usize) -> Self {
         Self { local: Some((buffer, offset)), ..self }
     }
@@ -140,22 +141,17 @@ impl Batch {
     pub(crate) fn check(&self, access: Access, data: &Held) -> Result<()> {
         let outside = |cause: String| Err(Error::new(ErrorKind::OutOfBounds, cause));
         if self.0.overflowed {
-            return outside("a piece of the batch ends beyond any address".into());
+            return outside("the batch is longer than any memory, or ends beyond it".into());
         }
-        for (&buffer, &end) in &self.0.ends {
-            match data.range_of(buffer).map(|range| range.len()) {
-                None => {
-                    return outside(format!(
-                        "the batch needs buffer {buffer}, of {}",
-                        data.count()
-                    ));
-                }
-                Some(len) if len < end => {
-                    return outside(format!(
-                        "the batch needs {end} bytes of buffer {buffer}, which has {len}"
-                    ));
-                }
-                Some(_) => {}
+        for (&buffer, &[alone, onwards]) in &self.0.ends {
+            let Some(range) = data.range_of(buffer) else {
+                return outside(format!("the batch needs buffer {buffer}, of {}", data.count()));
+            };
+            let needs = [(alone, range.len(), "of"), (onwards, data.len() - range.start, "from")];
+            if let Some((end, len, how)) = needs.into_iter().find(|(end, len, _)| end > len) {
+                return outside(format!(
+                    "the batch needs {end} bytes {how} buffer {buffer}, and there are {len}"
+                ));
             }
         }
         Ok(self.legs().iter().try_for_each(|leg| leg.key.check(access, 0, leg.end))?)
@@ -165,7 +161,7 @@ impl Batch {
 impl Plan {
     /// None if something overflows.
     fn push(&mut self, Piece { key, local, mut rows }: Piece) -> Option<()> {
-        let (buffer, local) = local.unwrap_or(self.next);
+        let (runs_on, (buffer, local)) = (local.is_none(), local.unwrap_or(self.next));
         let len = rows.len.checked_mul(rows.count)?;
         if rows.count <= 1 || (rows.remote_stride, rows.local_stride) == (rows.len, rows.len) {
             rows = Rows { len, count: 1, ..rows };
@@ -175,8 +171,9 @@ impl Plan {
         };
         let (remote_end, local_end) =
             (end(rows.remote, rows.remote_stride)?, end(local, rows.local_stride)?);
-        (self.len, self.next) = (self.len.checked_add(len)?, (buffer, local_end));
-        let needed = self.ends.entry(buffer).or_default();
+        self.len = self.len.checked_add(len).filter(|len| *len <= MAX_LEN)?;
+        self.next = (buffer, local_end);
+        let needed = &mut self.ends.entry(buffer).or_default()[usize::from(runs_on)];
         *needed = local_end.max(*needed);
 
         let leg = self.leg(key);
@@ -208,7 +205,7 @@ impl Plan {
 }
 
 impl Leg {
-    /// The local buffer and offset of the byte at `position`, and the remote bytes from that one on that
+    /// A local buffer and the offset from its start of the byte at `position`, and the remote bytes from that one on that
     /// are neighbours. `hint` is the last entry that was found.
     #[inline]
     pub fn locate(&self, position: usize, hint: &Cell<usize>) -> (usize, usize, Range<usize>) {
@@ -326,3 +323,6 @@ impl<M: Mode> Endpoint<M> {
         })
     }
 }
+
+/// Pieces may overlap, so no buffer bounds their sum. This keeps an endpoint's load from wrapping.
+const MAX_LEN: usize = 1 << 48;

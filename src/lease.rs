@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::Handle;
 use crate::memory::Leased;
+use crate::protocol::{Id, Protocol};
 use crate::{
     Access, Error, GenericWorker, Key, Mode, Request, Result, Shared, Window, WindowRange, op,
 };
@@ -46,6 +47,7 @@ impl<M: Mode> Lease<M> {
     }
 
     /// Has the worker start a revoke `after` this long, in place of any earlier expiry.
+    /// [`ended`](Self::ended) tells when that is over.
     pub fn expire_after(&self, after: Duration) {
         self.set_expiry(|now| now.checked_add(after));
     }
@@ -55,7 +57,8 @@ impl<M: Mode> Lease<M> {
         self.set_expiry(|_| Some(at));
     }
 
-    /// Whether the key still works. The bytes are safe to reuse only after a [revoke](Self::revoke).
+    /// Whether the key still works. The bytes are safe to reuse only once a [revoke](Self::revoke)
+    /// or a [wait for the end](Self::ended) has succeeded.
     pub fn is_live(&self) -> bool {
         !self.worker.is_inherited()
             && self.worker.context.keys().find(self.key().name, |_| ()).is_ok()
@@ -71,9 +74,25 @@ impl<M: Mode> Lease<M> {
     /// # Cancel safety
     /// The lease stays revoked, but a piece may still land until a later call has succeeded.
     pub fn revoke(&self) -> Request<op::Done, M> {
+        self.start(Protocol::end_lease)
+    }
+
+    /// Ends once the lease has expired, been revoked or been dropped, and then promises what a
+    /// [revoke](Self::revoke) does. It does not itself end the lease.
+    ///
+    /// It also ends with the revoke of one of the lease's windows, unless that was exposed by another
+    /// worker and is revoked after this call.
+    ///
+    /// # Cancel safety
+    /// It has no effect.
+    pub fn ended(&self) -> Request<op::Done, M> {
+        self.start(Protocol::await_lease_end)
+    }
+
+    fn start(&self, start: fn(&mut Protocol, &Arc<Leased>) -> Id) -> Request<op::Done, M> {
         Request::start(&self.worker, |engine| {
             engine.now();
-            let id = engine.protocol.end_lease(&self.leased);
+            let id = start(&mut engine.protocol, &self.leased);
             engine.watch_deadlines();
             id
         })

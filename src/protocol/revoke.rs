@@ -1,13 +1,14 @@
 //! Waiting for a revoked window or lease to be quiet.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 
 use super::request::Op;
+use super::table::enqueue;
 use super::timers::Timer;
 use super::trace::Event;
 use super::{Deferred, Id, Protocol, Verb};
@@ -22,6 +23,8 @@ pub(super) struct Revokes {
     reclaims: BTreeMap<Id, oneshot::Receiver<Buffer>>,
     /// The leases that will expire, by name.
     expiring: BTreeMap<u128, (Instant, Arc<Leased>)>,
+    /// The requests that are waiting for leases to end, by name.
+    watching: BTreeMap<u128, VecDeque<Id>>,
 }
 
 impl Revokes {
@@ -51,10 +54,7 @@ impl Protocol {
     /// `region` has been taken out of the key table.
     pub fn revoke(&mut self, region: Arc<Region>) -> Id {
         // Their ranges in other windows must be freed too.
-        for lease in region.leases() {
-            let id = self.end_lease(&lease);
-            self.detach(id);
-        }
+        region.leases().iter().for_each(|lease| self.end_lease_unobserved(lease));
         if region.is_pinned() {
             self.end_revoked_requests();
             if region.is_pinned() {
@@ -70,6 +70,24 @@ impl Protocol {
         self.await_quiet(Revoking { subject: Subject::Lease(lease.clone()), pause: FIRST_PAUSE })
     }
 
+    fn end_lease_unobserved(&mut self, lease: &Arc<Leased>) {
+        let id = self.end_lease(lease);
+        self.detach(id);
+    }
+
+    /// Ends when a revoke of the lease does, and starts none while its key works.
+    pub fn await_lease_end(&mut self, lease: &Arc<Leased>) -> Id {
+        let (name, id) =
+            (lease.key.name, self.start(Verb::LeaseEnd, None, Held::NOTHING, Op::Waiting));
+        enqueue(self.revokes.watching.entry(name).or_default(), id, |id| {
+            self.requests.is_pending(*id)
+        });
+        if self.context.keys().find(name, |_| ()).is_err() {
+            self.end_lease_unobserved(lease);
+        }
+        id
+    }
+
     /// Replaces the time at which a lease ends by itself.
     pub fn set_expiry(&mut self, lease: &Arc<Leased>, at: Option<Instant>) {
         let (name, expiring) = (lease.key.name, &mut self.revokes.expiring);
@@ -81,8 +99,7 @@ impl Protocol {
     pub(super) fn expire_lease(&mut self, name: u128) {
         let Some((_, lease)) = self.revokes.expiring.remove(&name) else { return };
         self.trace(|| Event::LeaseExpired { len: lease.key.len });
-        let id = self.end_lease(&lease);
-        self.detach(id);
+        self.end_lease_unobserved(&lease);
     }
 
     fn await_quiet(&mut self, revoking: Revoking) -> Id {
@@ -112,7 +129,16 @@ impl Protocol {
             },
             Subject::Lease(lease) => match lease.leave_if_quiet() {
                 None => return Some(revoking),
-                Some(regions) => self.deferred.push(Deferred::DropRegions(regions)),
+                Some(regions) => {
+                    self.deferred.push(Deferred::DropRegions(regions));
+                    for watcher in
+                        self.revokes.watching.remove(&lease.key.name).into_iter().flatten()
+                    {
+                        if self.requests.is_pending(watcher) {
+                            self.finish(watcher);
+                        }
+                    }
+                }
             },
         }
         self.finish(id);

@@ -24,6 +24,7 @@ pub(crate) enum Verb {
     Connect,
     Accept,
     Revoke,
+    LeaseEnd,
     Register,
 }
 
@@ -50,6 +51,7 @@ impl Verb {
             Self::Connect => "connect",
             Self::Accept => "accept",
             Self::Revoke => "revoke",
+            Self::LeaseEnd => "wait for a lease's end",
             Self::Register => "registration",
         }
     }

@@ -54,6 +54,20 @@ fn a_batch_moves_exactly_its_pieces<M: Mode>(lab: &Lab<M>) {
         let (first, second, _) = lab.ok(get);
         assert_same(&[&first[..], &second, &contents(&own)].concat(), &back);
         assert_same(&lab.ok(again).concat(), &back);
+
+        // Pieces that have no place of their own run on through the list.
+        let mut run = Batch::from_iter([Piece::new(&keys[1], 0, 1).local(1, 0)]);
+        run.extend([Piece::new(&keys[1], 1, len - 1), Piece::new(&keys[0], 0, len)]);
+        let list = |last| [1, cell + 1, 0, 2 * len - cell - 3, last].map(|len| vec![BLANK; len]);
+        lab.fails(a.get_batch(&run, list(1)), ErrorKind::OutOfBounds);
+        let got = lab.ok(a.get_batch(&run, list(2)));
+        assert_same(&got.concat(), &[&[BLANK], &there[len..2 * len], &there[..len]].concat());
+        windows[..2].iter().for_each(|window| window.write(0, &vec![REUSED; len]).unwrap());
+        lab.ok(a.put_batch(&run, got));
+        lab.ok(a.flush());
+        assert_same(&windows.each_ref().map(contents).concat(), &there);
+        let bounded = Batch::from_iter([Piece::new(&keys[0], 0, 2).local(0, 0)]);
+        lab.fails(a.get_batch(&bounded, list(2)), ErrorKind::OutOfBounds);
     }
 }
 
@@ -139,6 +153,7 @@ fn a_batch_that_does_not_fit_moves_nothing_and_an_empty_one_succeeds<M: Mode>(la
             at(0, 2).local(0, MAX),
             at(0, 1).strided(3, MAX / 2 + 1, 1),
             at(0, 2).strided(MAX, 0, 0),
+            at(0, 1).strided(MAX / 2, 0, 0),
         ];
         misfits.into_iter().for_each(|misfit| refused(&[at(0, 1), misfit], OutOfBounds));
         let one_way = [&readable, &writable].map(|it| Piece::new(&it.key(), 0, 1));

@@ -136,9 +136,9 @@ fn a_fence_holds_until_what_is_before_it_has_ended_in_any_way<M: Mode>(lab: &Lab
     a.fence();
     lab.ok(a.get(&key, 0, vec![0]));
     lab.cancel(unmatched, How::Abort);
-    lab.sync(&a, &b);
 
     for how in How::ALL.map(Some).into_iter().chain([None]) {
+        lab.sync(&a, &b);
         let frozen = lab.freeze(&b.worker);
         let stuck = a.get(&unknown_key(), 0, vec![0]);
         a.fence();

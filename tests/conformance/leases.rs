@@ -180,7 +180,9 @@ fn dropping_a_lease_its_expiry_and_its_windows_revoke_each_end_it<M: Mode>(lab: 
             lab.resolve(&a, key);
         }
         failed(lease(&kept, 0..1, Access::Read), ErrorKind::Leased);
-        assert!(ending.is_live());
+        How::ALL.into_iter().for_each(|how| drop(lab.cancel(ending.ended(), how)));
+        let (ended, lasts) = (ending.ended(), lasting.ended());
+        assert!(ending.is_live() && !ended.is_finished());
         let mut ending = Some(ending);
         match (way, ending.as_ref().unwrap()) {
             (0, _) => ending = None,
@@ -189,10 +191,11 @@ fn dropping_a_lease_its_expiry_and_its_windows_revoke_each_end_it<M: Mode>(lab: 
             (3, it) => drop(it.revoke()),
             _ => assert_all(&lab.ok(other.revoke()), BLANK),
         }
-        lab.until(|| lease(&kept, 0..8, Access::Write).is_ok());
+        lab.ok(ended);
+        lease(&kept, 0..8, Access::Write).unwrap();
         assert_stale(lab, &a, &key);
         if let Some(ended) = ending {
-            assert!(!ended.is_live());
+            assert!(!ended.is_live() && ended.ended().is_finished());
             // It does not free the ranges a second time.
             let _next = lease(&kept, 0..8, Access::Write).unwrap();
             lab.ok(ended.revoke());
@@ -200,6 +203,7 @@ fn dropping_a_lease_its_expiry_and_its_windows_revoke_each_end_it<M: Mode>(lab: 
         }
         assert_all(&lab.ok(a.get(&lasting.key(), 0, vec![0; 8])), BLANK);
         assert_all(&contents(&kept), BLANK);
+        assert!(!lasts.is_finished());
     }
     assert_eq!(b.worker.usage().requests, 0);
 }
