@@ -111,7 +111,7 @@ impl Protocol {
     /// Asks whether bytes that have been read were still on offer.
     pub(super) fn validate(&mut self, peer: Id, checked: Checked, ticket: &Ticket) {
         let state = &mut *self.peers[peer];
-        state.out.lane.validate(ticket);
+        state.out.lane.validate(ticket, matches!(checked, Checked::Message(..)));
         state.out.held = true;
         state.rails.validating.push_back(checked);
     }

@@ -153,8 +153,10 @@ pub trait Lane: Send {
         None
     }
 
-    /// Starts to check a [guard](Self::guard) of the peer's. It needs a flush.
-    fn validate(&mut self, _ticket: &Ticket) {}
+    /// Starts to check a [guard](Self::guard) of the peer's. It needs a flush. Only a check that
+    /// `marks` the guard puts it [in doubt](Grant::is_in_doubt). One of a ticket that may be long stale
+    /// must not, since the guard may be another's by now.
+    fn validate(&mut self, _ticket: &Ticket, _marks: bool) {}
 
     /// Whether the guard still stood, for the oldest check that has not been returned.
     fn validated(&mut self) -> Option<bool> {

@@ -82,8 +82,8 @@ impl Lane for VerbsLane {
         self.guards.issue(&self.paths[0].context)
     }
 
-    fn validate(&mut self, ticket: &Ticket) {
-        self.seat.with(|channel, _| channel.check(ticket));
+    fn validate(&mut self, ticket: &Ticket, marks: bool) {
+        self.seat.with(|channel, _| channel.check(ticket, marks));
     }
 
     fn validated(&mut self) -> Option<bool> {

@@ -38,8 +38,8 @@ pub(crate) struct Channel {
     /// The peer's credits, as far as its segments have arrived.
     granted: usize,
     owed: usize,
-    /// The guards to check, and the results.
-    checks: VecDeque<Ticket>,
+    /// The guards to check, each with whether to mark it, and the results.
+    checks: VecDeque<(Ticket, bool)>,
     verdicts: VecDeque<bool>,
     probes: bool,
     /// No frame is taken until the outbox is empty, since only then do the sends in it end.
@@ -202,8 +202,8 @@ impl Channel {
         moved
     }
 
-    pub fn check(&mut self, ticket: &Ticket) {
-        self.checks.push_back(*ticket);
+    pub fn check(&mut self, ticket: &Ticket, marks: bool) {
+        self.checks.push_back((*ticket, marks));
     }
 
     pub fn verdict(&mut self) -> Option<bool> {
@@ -310,12 +310,14 @@ impl Channel {
     #[inline]
     fn try_pump(&mut self, common: &mut Common) -> io::Result<()> {
         let (number, mut holds_slots, mut has_frames) = (self.number(), false, false);
-        while let Some(ticket) = self.checks.front()
+        while let Some((ticket, marks)) = self.checks.front()
             && self.queue.room(common) >= 2
             && let Some(slot) = common.stage(number)
         {
             let [mark, look] = guards::check(ticket, &mut common.staging, &slot);
-            self.queue.push(mark.0, mark.1, Then::Nothing, common);
+            if *marks {
+                self.queue.push(mark.0, mark.1, Then::Nothing, common);
+            }
             self.queue.push(look.0, look.1, Then::Compare(slot, ticket.stamp), common);
             self.checks.pop_front();
             holds_slots = true;
