@@ -44,7 +44,8 @@ impl Subscriber for Recorder {
 /// O2, P7.1.
 #[test]
 fn an_endpoint_tells_of_its_life_outside_the_lock() {
-    let (server, client) = (Worker::new().unwrap(), Worker::new().unwrap());
+    let server = ucp::Builder::new().bind("127.0.0.1:0").build().unwrap();
+    let client = Worker::new().unwrap();
     let (events, recorded) = mpsc::channel();
     let recorder = Recorder { events, workers: [server.clone(), client.clone()] };
     tracing::subscriber::set_global_default(recorder).unwrap();
@@ -68,6 +69,16 @@ fn an_endpoint_tells_of_its_life_outside_the_lock() {
     expect(Level::DEBUG, &["lease expired", "len=3"]);
     peer.get(&lease.key(), 0, vec![0; 1]).wait().unwrap_err();
     expect(Level::DEBUG, &["request failed", "get with"]);
+
+    // A socket address that is passed over is no endpoint that has failed.
+    let bytes = server.address().unwrap().to_bytes();
+    let port = listener.local_addr().port().to_le_bytes();
+    let detour = [&bytes[..37], &[2, 4, 127, 0, 0, 1], &port, &bytes[38..]].concat();
+    let _other = client.connect(ucp::WorkerAddress::from_bytes(&detour).unwrap()).wait().unwrap();
+    expect(Level::DEBUG, &["another worker is there"]);
+
+    drop(std::net::TcpStream::connect(listener.local_addr()).unwrap());
+    expect(Level::DEBUG, &["handshake ended", "exited, or dropped"]);
 
     accepted.force_close();
     expect(Level::WARN, &["endpoint failed", &address]);

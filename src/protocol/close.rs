@@ -215,14 +215,17 @@ impl Protocol {
         state.out.replace(None);
         state.socket = None;
         match std::mem::replace(&mut state.state, State::Closed(reason.clone())) {
-            State::Connecting(handshake) => self.leave_handshake(peer, &handshake),
+            State::Connecting(handshake) => {
+                self.leave_handshake(peer, &handshake);
+                self.trace(|| Event::Unopened(reason.clone()));
+            }
             _ => {
                 let on_network = state.info.transport == Some(self.routes.network.name());
                 self.on_network -= usize::from(on_network);
                 self.close_credits(peer);
+                self.trace(|| Event::Ended(reason.clone()));
             }
         }
-        self.trace(|| Event::Ended(reason.clone()));
         self.end_rails(peer);
         self.end_grants(peer);
         self.forget_all_announced(peer, &reason);

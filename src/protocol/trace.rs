@@ -12,10 +12,18 @@ use crate::{Error, ErrorKind};
 pub(crate) enum Event {
     Listening(SocketAddr),
     Opened(Info),
+    /// No warning, since any stranger can cause it.
+    Unopened(Error),
     Ended(Error),
     Failed(Error),
-    RailBroke { peer: Option<SocketAddr>, rail: String, cause: std::io::Error },
-    LeaseExpired { len: usize },
+    RailBroke {
+        peer: Option<SocketAddr>,
+        rail: String,
+        cause: std::io::Error,
+    },
+    LeaseExpired {
+        len: usize,
+    },
 }
 
 impl Event {
@@ -26,6 +34,7 @@ impl Event {
                 let peer = remote.map(field::display);
                 debug!(target: TARGET, peer, transport, ?rails, ?passed_over, "endpoint opened");
             }
+            Self::Unopened(reason) => debug!(target: TARGET, %reason, "handshake ended"),
             Self::Ended(reason)
                 if matches!(reason.kind(), ErrorKind::Closed | ErrorKind::Aborted) =>
             {
