@@ -126,12 +126,12 @@ fn a_batch_that_does_not_fit_moves_nothing(case: &Case) {
     victim.assert_window_untouched();
 }
 
-/// P2.1, B2. With strides of 0 any count fits, and together they have more bytes than a word counts.
+/// P2.1, B2. With strides of 0, the longest batch that is allowed fits one byte.
 fn endless_batches_can_be_aborted(case: &Case) {
     let worker = case.worker::<Shared>();
     let [near, _far] = victim::connect(&worker, &worker.listen(ANY_PORT).unwrap());
     let window = worker.expose(worker.alloc(1).unwrap(), Access::ReadWrite).unwrap();
-    let batch = Batch::from_iter([Piece::new(&window.key(), 0, 1).strided(usize::MAX, 0, 0)]);
+    let batch = Batch::from_iter([Piece::new(&window.key(), 0, 1).strided(1 << 48, 0, 0)]);
     let requests = [near.get_batch(&batch, vec![0]), near.put_batch(&batch, vec![0])];
     fails_as(near.flush().timeout(Duration::from_millis(10)).wait(), ErrorKind::TimedOut);
     for request in requests {
