@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ucp_transport::Ticket;
 
-use crate::protocol::jobs::{COPY_CHUNK, Job, Progress, Queue};
+use crate::protocol::jobs::{COPY_CHUNK, Job, PIECE_COST, Progress, Queue};
 use crate::protocol::rails::{Cargo, Checked, Reaches};
 use crate::protocol::{Direction, Id, Protocol};
 use crate::{EndpointId, Envelope, Error};
@@ -88,7 +88,7 @@ impl Protocol {
         } else if last {
             self.end_loan(id);
         } else {
-            return Progress::More(moved);
+            return Progress::More(moved + PIECE_COST);
         }
         Progress::Done(moved)
     }
