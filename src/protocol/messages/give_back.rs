@@ -55,8 +55,9 @@ impl Protocol {
             Body::Remote(remote) => remote.storage.is_some(),
             Body::Gone(_) => return self.drop_message(id),
         };
-        // An eager message's credit pays for its bytes.
-        if kept && message.charged == 0 && message.credit <= message.envelope.len {
+        // An eager message's credit pays for its bytes. An announced one's pays only for its head.
+        let head = message.head.as_ref().map_or(0, |head| Payload::footprint(head.bytes.len()));
+        if kept && message.charged == 0 && message.credit - head <= message.envelope.len {
             message.charged = MESSAGE_OVERHEAD + message.envelope.len;
             self.budget.charge_bytes(message.charged);
         }
