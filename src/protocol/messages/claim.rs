@@ -49,19 +49,25 @@ impl Protocol {
 
     /// Receives a claimed message into `data`, or with no bytes, into memory that the library sizes.
     pub fn receive_claimed(&mut self, message: Id, data: Held) -> Id {
-        let active = self.matching.messages[message].is_active();
-        let verb = if active { Verb::ActiveReceive } else { Verb::TagReceive };
-        let id = self.start(verb, None, data, Op::Waiting);
+        let id = self.start_claimed(message, data);
         self.take_up(id, message, None);
         id
     }
 
     /// A receive of a claimed message that has no room for it.
     pub fn refuse_claimed(&mut self, message: Id, error: Error) -> Id {
-        let id = self.start(Verb::ActiveReceive, None, Held::NOTHING, Op::Waiting);
+        let id = self.start_claimed(message, Held::NOTHING);
         self.bind(id, message);
         self.fail_with(id, message, error);
         id
+    }
+
+    /// Only one peer can serve such a receive, so it is a request of that endpoint, if that exists.
+    fn start_claimed(&mut self, message: Id, data: Held) -> Id {
+        let message = &self.matching.messages[message];
+        let verb = if message.is_active() { Verb::ActiveReceive } else { Verb::TagReceive };
+        let peer = Some(message.envelope.sender.0).filter(|peer| self.peers.get(*peer).is_some());
+        self.start(verb, peer, data, Op::Waiting)
     }
 
     /// Gives up a claim. A tagged message is matched again, and an active one is rejected.
