@@ -60,7 +60,8 @@ impl<M: Mode> ActiveMessage<M> {
 
     /// Receives each part as a buffer of its own, which starts at a multiple of 64 and becomes
     /// [`Bytes`](bytes::Bytes) without a copy. They share one allocation. A message over
-    /// [`max_message`](crate::Builder::max_message) is refused, which fails its send too.
+    /// [`max_message`](crate::Builder::max_message) is refused, which fails its send too unless a
+    /// flush has brought the parts.
     ///
     /// # Cancel safety
     /// The message goes back to its queue. After a drop a transfer that is under way goes on; after an

@@ -168,6 +168,49 @@ fn an_unread_stream_blocks_neither_messages_nor_rma<M: Mode>(lab: &Lab<M>) {
     }
 }
 
+/// P8.1, P8.2, M1, A1.
+fn active_messages_that_are_not_taken_hold_back_only_their_own_kind<M: Mode>(lab: &Lab<M>) {
+    let (client, header) = (lab.worker(), pattern(0, 8 * KIB));
+    for budget in [0, lab.many(MIB)] {
+        let (a, b) = lab.link(&client, &lab.worker_with(|it| it.memory_budget(budget)));
+        // A long message costs its head, and a short one its parts too.
+        for (header, len) in [(&header[..1000], 1000), (header, a.eager())] {
+            let (most, cost) = (budget / 2 + FLOOR / 2, header.len() + len % a.eager());
+            let send = |n| a.am_send(n as u64 % 2, header, pattern(n, len));
+            let mut sends: Vec<_> = (0..most / cost + 10).map(send).collect();
+            let mut kept = usize::MAX;
+            lab.until(|| {
+                lab.sync(&a, &b);
+                let now = b.worker.usage().unexpected_messages;
+                std::mem::replace(&mut kept, now) == now
+            });
+            assert!((most / 4..=most).contains(&(kept * cost)), "{kept} in {budget} bytes");
+            assert!(b.worker.usage().budget_used <= budget + FLOOR * 3 / 2);
+
+            lab.assert_works(&a, &b);
+            a.stream_send(pattern(0, FLOOR)).detach();
+            lab.assert_reads(&b, pattern(0, FLOOR));
+            for how in How::ALL {
+                let failure = lab.cancel(sends.pop().unwrap(), how);
+                assert!(failure.is_none_or(|it| it.outcome() == Outcome::Withdrawn));
+            }
+            for (n, send) in sends.into_iter().enumerate() {
+                let parts = lab.ok(lab.ok(b.am_recv(n as u64 % 2)).recv());
+                assert_same(&parts[0], lab.ok(send));
+            }
+        }
+        // The dearest message that one frame holds gets through, behind unread tagged ones.
+        let tagged = flood(&a, 1, 20, a.eager());
+        let dearest = vec![pattern(0, 7); 4096];
+        for _ in 0..2 {
+            let send = a.am_send(0, b"x", dearest.clone());
+            assert_eq!(lab.ok(lab.ok(b.am_recv(0)).recv()).len(), lab.ok(send).len());
+        }
+        drain(lab, &b, 1, a.eager(), tagged);
+        lab.assert_closes_clean(&a, &b);
+    }
+}
+
 /// P8.2.
 fn a_small_message_passes_a_large_transfer<M: Mode>(lab: &Lab<M>) {
     let (a, b) = lab.link(&lab.manual(), &lab.manual());
@@ -238,7 +281,7 @@ fn assert_rma_works<M: Mode>(lab: &Lab<M>, a: &Side<M>, b: &Side<M>) {
     assert_same(&lab.ok(a.get(&window.key(), 0, vec![0; MIB])), bytes);
 }
 
-/// What each open endpoint adds to the budget.
+/// What each open endpoint adds to the budget for two kinds of traffic, out of three.
 const FLOOR: usize = 256 * KIB;
 
 /// P8.2.
@@ -270,6 +313,7 @@ conformance!(
     a_stream_pushes_back_at_its_backlog_or_the_budget,
     unread_messages_block_neither_the_stream_nor_rma,
     an_unread_stream_blocks_neither_messages_nor_rma,
+    active_messages_that_are_not_taken_hold_back_only_their_own_kind,
     a_small_message_passes_a_large_transfer,
     ready_waits_for_the_connection_and_for_room,
     a_stream_that_keeps_the_lane_full_holds_up_no_flush_or_get,

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use ucp::{Request, op};
+use ucp::{ActiveMessage, Request, op};
 
 use crate::harness::*;
+use crate::lists::{cuts, joined, overwrite_all};
 
 /// T1, T2, A1, A2, P5.2.
 fn matching_agrees_with_two_plain_lists<M: Mode>(lab: &Lab<M>) {
@@ -197,6 +198,97 @@ fn each_message_arrives_as_its_send_says_whatever_is_aborted<M: Mode>(lab: &Lab<
     }
 }
 
+/// The same for active and synchronous messages in lists, which are claimed first: M1, M5, T9 to T11, L1.
+fn each_claimed_message_arrives_as_its_send_says_whatever_is_aborted<M: Mode>(lab: &Lab<M>) {
+    for (round, budget) in [(0, 0), (1, 2 * MIB)] {
+        let (a, b) = lab.pair_with(|it| it.memory_budget(budget).max_announced(0));
+        let mut random = lab.random(round);
+        let (mut lens, mut sends, mut receives) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut claims, mut taken) = (Vec::new(), Vec::new());
+        let (mut outcomes, mut arrived, mut rejected) = (vec![], BTreeSet::new(), BTreeSet::new());
+        let mut settle = |n: usize, result: Result<_, ucp::Failure<_>>| {
+            outcomes.push((n, result.as_ref().err().map(|failure| failure.outcome())));
+            overwrite_all(result.unwrap_or_else(|failure| failure.into_buffer().unwrap()));
+        };
+        let mut note = |n: usize, bytes: &[u8], lens: &[usize]| {
+            assert_same(&bytes[..lens[n]], pattern(n, lens[n]));
+            assert!(arrived.insert(n), "message {n} arrived twice");
+        };
+        let number =
+            |it: &ActiveMessage<M>| usize::from_le_bytes(*it.header().first_chunk().unwrap());
+        for step in 0..lab.many(3000) {
+            let (store, how) = (STORES[random.usize(..2)], How::ALL[random.usize(..5)]);
+            match random.u8(..24) {
+                0..3 => {
+                    let (n, len) = (lens.len(), random_len(&mut random));
+                    let source = a.copies(store, pattern(n, len), &cuts(step, len));
+                    let header =
+                        [&n.to_le_bytes(), pattern(0, random.usize(..8 * KIB - 8))].concat();
+                    lens.push(len);
+                    sends.push(match random.u8(..4) {
+                        0 => (n, a.tag_send(n as u64, source)),
+                        1 => (n, a.tag_send_sync(n as u64, source)),
+                        _ => (n, a.am_send(1, &header, source)),
+                    });
+                }
+                3 if !sends.is_empty() => {
+                    let (n, send) = sends.swap_remove(random.usize(..sends.len()));
+                    settle(n, lab.interrupt(send, How::Abort).unwrap());
+                }
+                4 if !sends.is_empty() => sends[random.usize(..sends.len())].1.abort_if_unmatched(),
+                5..7 => claims.extend(b.try_tag_claim(TagPattern::ANY)),
+                7..9 => taken.extend(b.am_recv(1).test().map(Result::unwrap)),
+                9..11 if let Some(claim) = claims.pop() => {
+                    let into = b.blanks(store, &cuts(step, claim.envelope().len));
+                    receives.push((claim.envelope().tag as usize, claim.recv_into(into)));
+                }
+                11..13 if let Some(message) = taken.pop() => {
+                    let into = b.blanks(store, &cuts(step, message.total_len()));
+                    receives.push((number(&message), message.recv_into(into)));
+                }
+                13 if random.u8(..4) == 0 => {
+                    claims.pop();
+                    rejected.extend(taken.pop().as_ref().map(number));
+                }
+                14..17 if !receives.is_empty() => {
+                    let (n, receive) = receives.swap_remove(random.usize(..receives.len()));
+                    if let Some(Ok(received)) = lab.interrupt(receive, how) {
+                        note(n, &joined(&received.buffer), &lens);
+                    }
+                }
+                17 if random.u8(..10) == 0 => drop(a.flush()),
+                _ => _ = if random.bool() { &a } else { &b }.worker.progress(),
+            }
+        }
+        drop((receives, claims));
+        rejected.extend(taken.drain(..).map(|message| number(&message)));
+        let close = a.close();
+        lab.until(|| {
+            let was_closed = b.is_closed();
+            let active = b.worker.am_recv(1).test().map(Result::unwrap);
+            let receive = active.map(|it| (number(&it), it.recv_into(vec![0; MAX_LEN])));
+            let Some((n, receive)) = receive.or_else(|| {
+                let claim = b.try_tag_claim(TagPattern::ANY)?;
+                Some((claim.envelope().tag as usize, claim.recv_into(vec![0; MAX_LEN])))
+            }) else {
+                return was_closed;
+            };
+            match lab.finish(receive) {
+                Ok(received) => note(n, received.bytes(), &lens),
+                result => drop(failed(result, ErrorKind::AbortedByPeer)),
+            }
+            false
+        });
+        assert!(lab.finish(close).err().is_none_or(|it| it.kind() == ErrorKind::Rejected));
+        sends.into_iter().for_each(|(n, send)| settle(n, lab.finish(send)));
+        for (n, outcome) in outcomes.into_iter().filter(|(_, it)| *it != Some(Outcome::Unknown)) {
+            let expected = outcome.is_none() && !rejected.contains(&n);
+            assert_eq!(arrived.contains(&n), expected, "message {n}: {outcome:?}");
+        }
+        assert_eq!(b.worker.usage(), ucp::Usage::default());
+    }
+}
+
 /// S1 to S3, A4, P5.2, P8.1.
 fn a_stream_survives_random_sizes_aborts_and_drops<M: Mode>(lab: &Lab<M>) {
     for (round, budget) in [(0, 0), (1, 256 * MIB)] {
@@ -251,5 +343,6 @@ const MAX_LEN: usize = 320 * KIB;
 conformance!(
     matching_agrees_with_two_plain_lists,
     each_message_arrives_as_its_send_says_whatever_is_aborted,
+    each_claimed_message_arrives_as_its_send_says_whatever_is_aborted,
     a_stream_survives_random_sizes_aborts_and_drops,
 );
