@@ -97,9 +97,11 @@ impl<M: Mode> Writer<M> {
     pub(super) fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.poll_gone(cx))?;
         self.shutdown.get_or_insert_with(|| self.endpoint.stream_shutdown());
+        let is_cut =
+            || self.endpoint.with_protocol(|it, peer| it.is_stream_cut(peer)) == Some(true);
         Poll::Ready(match ready!(poll_take(&mut self.shutdown, cx)) {
             // As with a socket, it is no error that either side has ended the direction already.
-            Some(Err(error)) if error.kind() != ErrorKind::Closed => Err(error.into()),
+            Some(Err(error)) if error.kind() != ErrorKind::Closed || is_cut() => Err(error.into()),
             _ => Ok(()),
         })
     }

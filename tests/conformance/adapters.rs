@@ -143,6 +143,16 @@ fn closing_ends_one_direction<M: Mode>(lab: &Lab<M>) {
     assert_eq!(text, b"question, answer");
 }
 
+/// S7, A3.
+fn a_stream_that_was_cut_short_cannot_be_closed<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.pair_with(|it| it.memory_budget(0));
+    let send = a.stream_send(pattern(1, MIB));
+    lab.assert_reads(&b, pattern(1, 1));
+    send.abort();
+    lab.fails(send, ErrorKind::Aborted);
+    assert_eq!(run(lab, a.writer().close()).unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+}
+
 /// S7, S4.
 fn a_failed_peer_is_an_error_for_both_halves<M: Mode>(lab: &Lab<M>) {
     let (a, b) = lab.pair_with(|it| it.memory_budget(0));
@@ -196,6 +206,7 @@ conformance!(
     a_flush_waits_for_a_full_connection,
     a_write_goes_out_with_no_further_call_also_while_connecting,
     closing_ends_one_direction,
+    a_stream_that_was_cut_short_cannot_be_closed,
     a_failed_peer_is_an_error_for_both_halves,
     a_dropped_reader_gives_back_what_it_has_not_handed_out,
 );

@@ -153,7 +153,7 @@ impl Protocol {
         }
     }
 
-    /// Ends a scout that has failed. That deserves no warning, since another may yet win.
+    /// Ends a scout that has failed.
     fn dismiss(&mut self, scout: Id, address: SocketAddr, error: &Error) {
         let cause = format!("{address} was passed over: {}", error.cause());
         self.tear_down(scout, Error::new(ErrorKind::Closed, cause));

@@ -31,6 +31,8 @@ pub(in crate::protocol) struct Outbound {
     taken: u64,
     /// Why nothing more can be sent.
     pub(super) ended: Option<Error>,
+    /// That is because bytes were lost.
+    cut: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -86,6 +88,10 @@ impl Protocol {
             let state = &mut this.peers[peer];
             state.stream_out.ended.clone().map_or(Ok(state.send_stream_now(Span::new(bytes))), Err)
         })
+    }
+
+    pub fn is_stream_cut(&self, peer: Id) -> bool {
+        self.peers[peer].stream_out.cut
     }
 
     pub fn stream_shutdown(&mut self, peer: Id) -> Id {
@@ -247,7 +253,7 @@ impl Protocol {
     /// Ends the direction, and fails the sends that are `behind` a given one.
     fn cut_stream(&mut self, peer: Id, behind: Option<Id>, error: &Error) {
         let stream = &mut self.peers[peer].stream_out;
-        stream.ended = Some(error.clone());
+        (stream.ended, stream.cut) = (Some(error.clone()), true);
         let sends = stream.waiting.iter().map(|(id, _)| *id).chain(stream.queue.iter().copied());
         for id in sends.filter(|id| Some(*id) > behind).collect::<Vec<_>>() {
             if self.requests.is_pending(id) {
