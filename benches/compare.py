@@ -45,6 +45,7 @@ from harness import (
 )
 
 TRANSPORTS = ("shm", "tcp")
+ATOMICS = ("ucp_add", "ucp_fadd", "ucp_swap", "ucp_cswap")
 # A trial run this long predicts the rate well enough.
 TRIAL_SECONDS = 0.02
 MAIN_CASES = (
@@ -93,6 +94,10 @@ class Contender:
     command: Sequence[str]
     environment: Mapping[str, str]
     options: Sequence[str] = ()
+
+    def can_run(self, case: Case) -> bool:
+        """With error handling on shm, UCX finds no protocol for an atomic."""
+        return "-e" not in self.options or case.test not in ATOMICS
 
 
 @dataclass
@@ -206,7 +211,7 @@ def compare(
 ) -> dict[Case, float]:
     """Prints a table, and returns each case's ratio against the best of `rivals`."""
     contenders = [bench.ours(transport), *rivals]
-    groups = [[Series(contender, case) for contender in contenders] for case in cases]
+    groups = [[Series(it, case) for it in contenders if it.can_run(case)] for case in cases]
     bench.interleave(groups, transport)
 
     rows: dict[Case, list[str]] = {}
