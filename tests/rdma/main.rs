@@ -12,6 +12,7 @@ mod harness;
 mod every_request;
 
 mod absence;
+mod blocks;
 mod crowds;
 mod discovery;
 mod lab;
@@ -27,6 +28,7 @@ fn main() -> std::process::ExitCode {
         traffic::tests,
         crowds::tests,
         late::tests,
+        blocks::tests,
         outages::tests,
         stale::tests,
         registration::tests,

@@ -7,8 +7,9 @@ use crate::harness::case::{ANY_PORT, Case, MIB};
 use crate::harness::census::Census;
 use crate::harness::host::Host;
 use crate::harness::{Test, eventually, pattern};
+use crate::lab::on_devices;
+use crate::lab::pair::{self, counter};
 use crate::lab::resources::Resources;
-use crate::lab::{on_devices, pair};
 
 pub fn tests() -> Vec<Test> {
     on_devices([
@@ -122,10 +123,6 @@ fn devices(case: &Case) -> Vec<String> {
 /// How many registrations this process has ever made.
 fn registered(worker: &Worker) -> u64 {
     counter(worker, "registrations")
-}
-
-fn counter(worker: &Worker, name: &str) -> u64 {
-    worker.transport_counters().iter().find(|counter| counter.name == name).unwrap().value
 }
 
 /// Longer than any block that the library registers for itself.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use ucp::{
-    Access, Buffer, Context, Endpoint, ErrorKind, GenericWorker, Key, Listener, Mode, Request,
-    Shared, Window, WindowRange, op,
+    Access, Buffer, Context, Endpoint, ErrorKind, GenericWorker, Key, Listener, Mode, Piece,
+    Request, Shared, Window, WindowRange, op,
 };
 
 use crate::every_request;
@@ -23,7 +23,7 @@ pub fn tests() -> Vec<Test> {
         each_worker!(every_request_is_forgotten_at_every_stage).each_memory(),
         each_worker!(handles_are_dropped_in_every_order),
         case!(handles_are_dropped_on_racing_threads).each_memory(),
-        each_worker!(memory_stays_flat_as_windows_come_and_go),
+        each_worker!(memory_stays_flat_as_windows_and_leases_come_and_go),
         each_worker!(dropping_a_listener_leaves_its_endpoints_working),
     ]
 }
@@ -61,6 +61,7 @@ fn abandon_requests<M: Build>(case: &Case, abandon: fn(Box<dyn Any>)) {
         let worker = M::build(case.builder().linger(Duration::from_millis(10))).unwrap();
         let (listener, bystander) = (worker.listen(ANY_PORT).unwrap(), host.connect(&worker));
         let open = host.connect(&worker);
+        let post_others = every_request::prepare_others(case, &worker, &open);
         host.stop();
         let connect = worker.connect(host.address);
         let endpoint = if stage == Connecting { connect.endpoint().unwrap() } else { open };
@@ -68,6 +69,7 @@ fn abandon_requests<M: Build>(case: &Case, abandon: fn(Box<dyn Any>)) {
         let window = worker.expose(case.buffer(&worker, len), Access::ReadWrite).unwrap();
         let into_window = worker.tag_recv_into(3, window.range(0, len).unwrap());
         endpoint.tag_send(3, case.buffer(&worker, len)).detach();
+        let others = post_others();
         match stage {
             Connecting | PeerStopped => {}
             Moving(ended) => {
@@ -79,7 +81,7 @@ fn abandon_requests<M: Build>(case: &Case, abandon: fn(Box<dyn Any>)) {
         }
         worker.progress();
         let waits = (connect, listener.accept(), listener.incoming(), worker.tag_recv(4));
-        abandon(Box::new((requests, into_window, window.revoke(), waits)));
+        abandon(Box::new((requests, into_window, window.revoke(), waits, others)));
 
         // What was freed is probably handed out again, where a late write would show.
         let reused: Vec<_> = (0..8).map(|_| case.filled(&worker, len, 2)).collect();
@@ -157,15 +159,17 @@ fn handles_are_dropped_on_racing_threads(case: &Case) {
     }
 }
 
-/// P1.2, P8.1. The sanitizer keeps freed memory, so this counts live allocations and shared pages.
-fn memory_stays_flat_as_windows_come_and_go<M: Build>(case: &Case) {
+/// P1.2, P8.1, E3. The sanitizer keeps freed memory, so this counts live allocations and shared pages.
+fn memory_stays_flat_as_windows_and_leases_come_and_go<M: Build>(case: &Case) {
     // On a busy machine, a waiter that spins can lose a time slice in each round.
     let worker = M::build(case.builder().spin(Duration::ZERO)).unwrap();
     let (child, endpoint) = connect_child(case, &worker, |case| {
         let endpoint = accept_parent(&M::build(case.builder().spin(Duration::ZERO)).unwrap());
         let round = || {
-            let key = Key::from_bytes(&endpoint.tag_recv(1).wait().unwrap()).unwrap();
-            endpoint.get(&key, 0, vec![0; 4096]).wait().unwrap();
+            let keys = endpoint.tag_recv(1).wait().unwrap();
+            let piece = |key| Piece::new(&Key::from_bytes(key).unwrap(), 0, 4096);
+            let batch = keys.chunks(Key::ENCODED_LEN).take(2).map(piece).collect();
+            endpoint.get_batch(&batch, vec![0; 2 * 4096]).wait().unwrap();
             endpoint.tag_send(1, "").wait().unwrap();
         };
         if case.transport().is_verbs() {
@@ -175,9 +179,19 @@ fn memory_stays_flat_as_windows_come_and_go<M: Build>(case: &Case) {
             assert_flat(case, round);
         }
     });
+    let pool = worker.expose(worker.alloc(8192).unwrap(), Access::Read).unwrap();
+    let lasting = pool.lease([0..1, 2..3], Access::Read).unwrap();
     assert_flat(case, || {
         let window = worker.expose(worker.alloc(4096).unwrap(), Access::Read).unwrap();
-        endpoint.tag_send(1, window.key().to_bytes()).wait().unwrap();
+        let start = fastrand::usize(..4096);
+        let lease = pool.lease([start..start + 4000, 0..96], Access::Read).unwrap();
+        lease.expire_after(Duration::from_secs(3600));
+        drop((lease.ended(), lasting.ended()));
+        // With the padding, the first run touches every page of a shm ring.
+        endpoint
+            .tag_send(1, [window.key().to_bytes(), lease.key().to_bytes(), vec![0; 256]])
+            .wait()
+            .unwrap();
         endpoint.tag_recv(1).wait().unwrap();
         window.revoke().wait().unwrap();
     });
@@ -185,8 +199,9 @@ fn memory_stays_flat_as_windows_come_and_go<M: Build>(case: &Case) {
     child.finish();
 }
 
+/// A multiple of the keys that an endpoint remembers, so that it has as many after each run.
 fn rounds(case: &Case) -> usize {
-    case.scaled(5000, 100)
+    case.scaled(4096, 100)
 }
 
 /// Under 16 bytes may stay behind from each round, after enough rounds to fill every cache.

@@ -1,9 +1,10 @@
 //! A fork harms neither side.
 
 use std::fs;
+use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, waitpid};
-use ucp::{Access, ErrorKind, Key, Shared};
+use ucp::{Access, Atomic, ErrorKind, Key, Shared};
 
 use crate::harness::case::{ANY_PORT, Build, Case, MIB};
 use crate::harness::host::{Host, accept_parent, connect_child, ping};
@@ -26,6 +27,12 @@ fn inherited_handles_fail_and_dropping_them_harms_nothing<M: Build>(case: &Case)
     let connect = worker.connect(listener.local_addr());
     let (far, near) = (listener.accept().wait().unwrap(), connect.wait().unwrap());
     near.get(&window.key(), 0, vec![0; 8]).wait().unwrap();
+    let lease = window.lease([8..16, 16..32], Access::ReadWrite).unwrap();
+    near.get(&lease.key(), 0, vec![0; 8]).wait().unwrap();
+    let claims = [(); 2].map(|()| {
+        near.tag_send(2, case.filled(&worker, MIB, 4)).detach();
+        far.tag_claim(2).wait().unwrap()
+    });
     let send = near.tag_send(1, case.filled(&worker, MIB, 3));
     let receive = endpoint.tag_recv(1);
     // So large that freeing it gives its pages back to the system.
@@ -53,12 +60,21 @@ fn inherited_handles_fail_and_dropping_them_harms_nothing<M: Build>(case: &Case)
         forked(worker.expose(vec![0], Access::Read).map(drop).map_err(Into::into));
         forked(case.builder().context(worker.context()).build().map(drop));
         forked(window.write(0, &[0]));
+        forked(window.lease([0..1, 2..3], Access::Read).map(drop));
+        forked(lease.revoke().wait());
+        forked(lease.ended().wait());
+        assert!(!lease.is_live());
+        lease.expire_after(Duration::ZERO);
+        let [received, claim] = claims;
+        forked(received.recv().wait().map(drop));
+        forked(near.fetch_atomic(&window.key(), 0, Atomic::Add(1_u64)).wait().map(drop));
+        forked(worker.flush().wait());
         let (error, buffer) = endpoint.put(&host.key, 0, vec![7]).wait().unwrap_err().into_parts();
         assert_eq!((error.kind(), buffer.unwrap()), (ErrorKind::Forked, vec![7]));
         assert!(!fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:"));
         near.force_close();
         send.abort();
-        drop((send, spare, window, near, far, listener, endpoint, worker));
+        drop((lease, claim, send, spare, window, near, far, listener, endpoint, worker));
         child::exit_unchecked();
     };
     reap(pid);
@@ -66,6 +82,8 @@ fn inherited_handles_fail_and_dropping_them_harms_nothing<M: Build>(case: &Case)
     assert_eq!(spare[0], 7);
     assert!(far.tag_recv(1).wait().unwrap()[..] == send.wait().unwrap()[..]);
     pattern::check(&near.get(&window.key(), 0, vec![0; MIB]).wait().unwrap(), 2, 0);
+    pattern::check(&near.get(&lease.key(), 0, vec![0; 24]).wait().unwrap(), 2, 8);
+    claims.into_iter().for_each(|claim| pattern::check(&claim.recv().wait().unwrap(), 4, 0));
     endpoint.tag_send(1, "echo").wait().unwrap();
     assert_eq!(&receive.wait().unwrap()[..], b"echo");
     let connect = worker.connect(listener.local_addr());

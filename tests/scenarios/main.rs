@@ -4,6 +4,7 @@
 mod harness;
 
 mod addresses;
+mod atomics;
 mod closing;
 mod container;
 mod crowds;
@@ -30,6 +31,7 @@ fn main() -> std::process::ExitCode {
         addresses::tests,
         death::tests,
         revoke::tests,
+        atomics::tests,
         guest::tests,
         fork::tests,
         steady::tests,

@@ -1,14 +1,14 @@
-//! Taking a window back from a peer that is using it.
+//! Taking a window or a lease back from a peer that is using it.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ucp::{Access, Buffer, Endpoint, Error, ErrorKind, GenericWorker, Key, Local, Window};
+use ucp::{Access, Buffer, Endpoint, Error, ErrorKind, GenericWorker, Key, Lease, Local, Window};
 
 use crate::harness::case::{Build, Case, MIB, Memory};
 use crate::harness::child::{Child, Role};
 use crate::harness::host::{accept_parent, connect_child};
-use crate::harness::{Test, eventually, pattern, until_caught};
+use crate::harness::{Test, eventually, fails_as, pattern, until_caught};
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -21,6 +21,8 @@ pub fn tests() -> Vec<Test> {
             .only(|it| it.direct),
         each_worker!(a_killed_writer_does_not_delay_a_revoke).each_memory(),
         each_worker!(a_stopped_reader_neither_delays_a_revoke_nor_sees_later_bytes).each_memory(),
+        each_worker!(a_stopped_writer_never_corrupts_a_recycled_block).each_memory(),
+        each_worker!(a_stopped_reader_never_succeeds_in_reading_a_recycled_block).each_memory(),
     ]
 }
 
@@ -83,12 +85,47 @@ fn a_stopped_reader_neither_delays_a_revoke_nor_sees_later_bytes<M: Build>(case:
     let owner = Owner::<M>::new(case, read);
     for _ in 0..case.scaled(20, 4) {
         let window = owner.expose();
-        owner.endpoint.tag_recv(READING).wait().unwrap();
-        // It moves the stop to some other point of a get.
-        let pause = Duration::from_micros(fastrand::u64(..500));
-        owner.worker.tag_recv(u64::MAX).timeout(pause).wait().unwrap_err();
-        owner.peer.stop();
+        owner.stop_reader();
         owner.assert_quiet(window.revoke().wait().unwrap());
+    }
+}
+
+/// E3, P6.1, A12.
+fn a_stopped_writer_never_corrupts_a_recycled_block<M: Build>(case: &Case) {
+    let owner = Owner::<M>::new(case, write);
+    let pool = owner.worker.expose(case.buffer(&owner.worker, LEN), Access::Write).unwrap();
+    let direct = case.transport().direct && case.memory == Memory::Library;
+    let mut rounds = 0;
+    until_caught("the writer inside a write", || {
+        let lease = owner.lease(&pool, Access::Write);
+        owner.await_puts(&pool, LEN / 2);
+        owner.peer.stop();
+        let result = lease.revoke().timeout(Duration::from_millis(20)).wait();
+        let caught = result.is_err();
+        if caught {
+            assert!(direct, "a writer that is not direct delayed a revoke");
+            fails_as(result, ErrorKind::TimedOut);
+            fails_as(pool.lease([0..1, 2..3], Access::Write), ErrorKind::Leased);
+            let ended = lease.ended();
+            assert!(!lease.is_live() && !ended.is_finished());
+            owner.peer.resume();
+            ended.wait().unwrap();
+        }
+        owner.recycle(&pool);
+        rounds += 1;
+        caught || (!direct && rounds == case.scaled(5, 2))
+    });
+}
+
+/// E3, P6.2.
+fn a_stopped_reader_never_succeeds_in_reading_a_recycled_block<M: Build>(case: &Case) {
+    let owner = Owner::<M>::new(case, read);
+    let pool = owner.worker.expose(case.buffer(&owner.worker, LEN), Access::Read).unwrap();
+    for _ in 0..case.scaled(10, 3) {
+        let lease = owner.lease(&pool, Access::Read);
+        owner.stop_reader();
+        lease.revoke().wait().unwrap();
+        owner.recycle(&pool);
     }
 }
 
@@ -113,14 +150,34 @@ impl<M: Build> Owner<M> {
         window
     }
 
-    /// A window in which the writer's third put has begun to land.
+    /// Lends all of a pool, its second half first.
+    fn lease(&self, pool: &Window<M>, access: Access) -> Lease<M> {
+        pool.write(0, &vec![0; LEN]).unwrap();
+        let lease = pool.lease([LEN / 2..LEN, 0..LEN / 2], access).unwrap();
+        self.endpoint.tag_send(KEY, lease.key().to_bytes()).wait().unwrap();
+        lease
+    }
+
     fn window_in_use(&self) -> Window<M> {
         let window = self.expose();
+        self.await_puts(&window, 0);
+        window
+    }
+
+    /// Waits until the writer's third put has begun to land at `offset`.
+    fn await_puts(&self, window: &Window<M>, offset: usize) {
         eventually("puts land", || {
             self.worker.progress();
-            (window.atomic_u64(0).unwrap().load(Relaxed) >= 3).then_some(())
+            (window.atomic_u64(offset).unwrap().load(Relaxed) >= 3).then_some(())
         });
-        window
+    }
+
+    fn stop_reader(&self) {
+        self.endpoint.tag_recv(READING).wait().unwrap();
+        // It moves the stop to some other point of a get.
+        let pause = Duration::from_micros(fastrand::u64(..500));
+        self.worker.tag_recv(u64::MAX).timeout(pause).wait().unwrap_err();
+        self.peer.stop();
     }
 
     /// Leaves the writer stopped in the middle of a direct write.
@@ -159,6 +216,16 @@ impl<M: Build> Owner<M> {
         self.peer.resume();
         self.endpoint.tag_recv(REFUSED).wait().unwrap();
         pattern::check(&buffer, 2, 0);
+    }
+
+    /// The same for a pool whose lease has been revoked.
+    fn recycle(&self, pool: &Window<M>) {
+        let mut bytes = pattern::bytes(LEN, 2);
+        pool.write(0, &bytes).unwrap();
+        self.peer.resume();
+        self.endpoint.tag_recv(REFUSED).wait().unwrap();
+        pool.read(0, &mut bytes).unwrap();
+        pattern::check(&bytes, 2, 0);
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use ucp::{Access, Buffer, Builder, Endpoint, GenericWorker, Mode, Window};
+use ucp::{
+    Access, Atomic, Batch, Buffer, Builder, Endpoint, GenericWorker, Local, Mode, Piece, Window,
+};
 
 use crate::harness::case::{ANY_PORT, Build, Case, Memory, Transport};
 use crate::harness::host::Host;
@@ -14,6 +16,7 @@ pub fn tests() -> Vec<Test> {
         each_worker!(small_messages_make_no_allocation_at_either_end).each_memory(),
         each_worker!(sleeping_for_a_small_message_makes_no_allocation),
         each_worker!(small_messages_make_no_system_call).each_memory().only(Transport::is_shm),
+        case!(posting_a_batch_allocates_nothing_per_piece),
     ]
 }
 
@@ -77,6 +80,29 @@ fn small_messages_make_no_system_call<M: Build>(case: &Case) {
     child::exit_unchecked();
 }
 
+/// B2.
+fn posting_a_batch_allocates_nothing_per_piece(case: &Case) {
+    let (worker, count) = (case.worker::<Local>(), case.scaled(100_000, 1000));
+    // The peer is elsewhere, so that what serving the batch takes is not counted.
+    let host = Host::start(case, 2 * count);
+    let endpoint = host.connect(&worker);
+    let batch: Batch = (0..count).map(|n| Piece::new(&host.key, 2 * n, 1)).collect();
+    let mut buffer = case.buffer(&worker, count);
+    for (round, puts) in [false, true, false, true].into_iter().enumerate() {
+        let before = (heap::allocations(), heap::live_bytes());
+        let request = if puts {
+            endpoint.put_batch(&batch, buffer)
+        } else {
+            endpoint.get_batch(&batch, buffer)
+        };
+        let cost = (heap::allocations() - before.0, heap::live_bytes().saturating_sub(before.1));
+        // The first rounds grow queues and caches.
+        assert!(round < 2 || (cost.0 <= 16 && cost.1 < 4096), "it cost {cost:?}");
+        buffer = request.wait().unwrap();
+        endpoint.flush().wait().unwrap();
+    }
+}
+
 /// Some run of steps must make no allocation, on any thread. The first few grow queues and caches.
 fn assert_no_allocation(
     case: &Case,
@@ -109,7 +135,7 @@ struct Pair<M: Mode> {
 type Step<M> = fn(&Pair<M>, Buffer, Buffer) -> (Buffer, Buffer);
 
 impl<M: Build> Pair<M> {
-    const STEPS: [(&str, Step<M>); 5] = [
+    const STEPS: [(&str, Step<M>); 7] = [
         ("an expected message", |pair, from, into| {
             let receive = pair.far.tag_recv_into(1, into);
             (pair.near.tag_send(1, from).wait().unwrap(), receive.wait().unwrap().buffer)
@@ -130,6 +156,17 @@ impl<M: Build> Pair<M> {
         }),
         ("a get", |pair, from, into| {
             (from, pair.near.get(&pair.window.key(), 0, into).wait().unwrap())
+        }),
+        ("an atomic that fetches", |pair, from, into| {
+            pair.near.fetch_atomic(&pair.window.key(), 0, Atomic::Add(1_u64)).wait().unwrap();
+            (from, into)
+        }),
+        ("an atomic behind a fence", |pair, from, into| {
+            let first = pair.near.atomic(&pair.window.key(), 0, Atomic::Add(1_u32));
+            pair.near.fence();
+            pair.near.atomic(&pair.window.key(), 8, Atomic::Swap(1_u64)).wait().unwrap();
+            first.wait().and_then(|()| pair.near.flush().wait()).unwrap();
+            (from, into)
         }),
     ];
 

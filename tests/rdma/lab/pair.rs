@@ -56,3 +56,7 @@ pub fn contents(window: &Window) -> Vec<u8> {
     window.read(0, &mut bytes).unwrap();
     bytes
 }
+
+pub fn counter(worker: &Worker, name: &str) -> u64 {
+    worker.transport_counters().iter().find(|counter| counter.name == name).unwrap().value
+}

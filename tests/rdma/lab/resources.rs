@@ -26,6 +26,14 @@ impl Resources {
         self.list("qp").len()
     }
 
+    /// The port and the number of each, in order.
+    pub fn queue_pair_names(&self) -> Vec<[String; 2]> {
+        let name = |line: &String| ["link", "lqpn"].map(|it| field(line, it).unwrap().to_owned());
+        let mut names: Vec<_> = self.list("qp").iter().map(name).collect();
+        names.sort();
+        names
+    }
+
     /// The device of each registration of at least `len` bytes, in order.
     pub fn registrations(&self, len: usize) -> Vec<String> {
         let is_long =

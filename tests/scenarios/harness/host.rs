@@ -21,6 +21,8 @@ pub struct Host {
 
 impl Host {
     pub const SEED: u64 = 1;
+    /// The id of the active messages that it echoes.
+    pub const ACTIVE: u64 = 1;
 
     pub fn start(case: &Case, window_len: usize) -> Self {
         Self::start_at(case, window_len, ANY_PORT.parse().unwrap())
@@ -86,6 +88,7 @@ fn serve(case: &Case) {
     let (window, listener) = (window.unwrap(), worker.listen(child::hear::<SocketAddr>()).unwrap());
     child::tell(listener.local_addr());
     child::tell_key(window.key());
+    thread::spawn(move || echo_active(&worker));
     loop {
         let endpoint = listener.accept().wait().unwrap();
         let twin = endpoint.clone();
@@ -101,6 +104,19 @@ fn echo_messages(endpoint: &Endpoint<Shared>) {
             Err(error) if error.kind() == ucp::ErrorKind::AbortedByPeer => {}
             Err(_) => return,
         }
+    }
+}
+
+fn echo_active(worker: &GenericWorker<Shared>) {
+    loop {
+        let message = worker.am_recv(Host::ACTIVE).wait().unwrap();
+        let Some(sender) = worker.endpoint(message.sender()) else { continue };
+        // A sender that never moves must not hold up the others.
+        thread::spawn(move || {
+            if let Ok(parts) = message.recv().wait() {
+                sender.am_send(Host::ACTIVE, b"echo", parts).detach();
+            }
+        });
     }
 }
 
