@@ -7,9 +7,9 @@ use std::task::{Context, Poll, ready};
 use futures_core::{FusedStream, Stream};
 use ucp_transport::Traits;
 
-use crate::claim::await_message;
+use crate::claim::Scope;
 use crate::engine::Handle;
-use crate::protocol::{Claimed, Head, Protocol, Verb};
+use crate::protocol::{Claimed, Head, Posted, Protocol, Verb};
 use crate::{
     Buffer, Claim, Destination, Endpoint, EndpointId, Error, ErrorKind, GenericWorker, Mode,
     Request, Result, Shared, Source, op,
@@ -68,10 +68,10 @@ impl<M: Mode> ActiveMessage<M> {
     /// abort it starts again.
     pub fn recv(self) -> Request<op::Parts, M> {
         match self.allocate() {
-            Ok(parts) => self.claim.receive(Verb::ActiveReceive, parts, Protocol::receive_claimed),
+            Ok(parts) => self.claim.receive(Verb::ActiveReceive, parts, Protocol::receive_active),
             Err(error) => {
                 self.claim.receive(Verb::ActiveReceive, Vec::new(), |protocol, message, _| {
-                    protocol.refuse_claimed(message, error)
+                    Posted::Slot(protocol.refuse_claimed(message, error))
                 })
             }
         }
@@ -83,9 +83,9 @@ impl<M: Mode> ActiveMessage<M> {
     ///
     /// # Cancel safety
     /// As [`recv`](Self::recv).
-    #[inline]
-    pub fn recv_into<D: Destination>(self, buffers: D) -> Request<op::ReceiveInto<D>, M> {
-        self.claim.receive(Verb::ActiveReceive, buffers, Protocol::receive_claimed)
+    #[inline(always)]
+    pub fn recv_into<D: Destination>(self, buffers: D) -> Request<op::ActiveInto<D>, M> {
+        self.claim.receive(Verb::ActiveReceive, buffers, Protocol::receive_active)
     }
 
     /// Discards the message. If its parts had not come, its send fails as
@@ -93,7 +93,7 @@ impl<M: Mode> ActiveMessage<M> {
     pub fn reject(self) {}
 
     #[inline]
-    pub(crate) fn new(worker: Handle<M>, claimed: Claimed) -> Self {
+    pub(crate) fn new(worker: Handle<M>, claimed: Claimed<Head>) -> Self {
         Self { claim: Claim::new(worker, &claimed), head: claimed.head }
     }
 
@@ -169,8 +169,9 @@ impl<M: Mode> Endpoint<M> {
     ///
     /// # Cancel safety
     /// The message stays in the queue.
+    #[inline(always)]
     pub fn am_recv(&self, id: u64) -> Request<op::Active, M> {
-        await_message(self.scope(), Verb::ActiveClaim, id.into())
+        take(self.scope(), id)
     }
 
     /// The same as a stream, which ends after a graceful close, or after the endpoint's error.
@@ -185,14 +186,26 @@ impl<M: Mode> GenericWorker<M> {
     ///
     /// # Cancel safety
     /// The message stays in the queue.
+    #[inline(always)]
     pub fn am_recv(&self, id: u64) -> Request<op::Active, M> {
-        await_message(self.scope(), Verb::ActiveClaim, id.into())
+        take(self.scope(), id)
     }
 
     /// The same as a stream, which no peer's failure ends.
     pub fn am_queue(&self, id: u64) -> ActiveQueue<M> {
         ActiveQueue { from: Some(Senders::Any(self.clone())), id, next: None }
     }
+}
+
+#[inline(always)]
+fn take<M: Mode>((worker, from): Scope<'_, M>, id: u64) -> Request<op::Active, M> {
+    Request::post(
+        worker,
+        (Verb::ActiveClaim, from),
+        (),
+        #[inline(always)]
+        |engine, _| engine.protocol.am_recv(from, id),
+    )
 }
 
 /// The active messages with one id, as a [`Stream`]. Dropping it loses none.

@@ -33,7 +33,9 @@ impl<M: Mode> Claim<M> {
     /// # Cancel safety
     /// As [`Endpoint::tag_recv`]: the message is given back.
     pub fn recv(self) -> Request<op::Receive, M> {
-        self.receive(Verb::TagReceive, (), Protocol::receive_claimed)
+        self.receive(Verb::TagReceive, (), |protocol, message, data| {
+            Posted::Slot(protocol.receive_claimed(message, data))
+        })
     }
 
     /// Receives it into `buffer`.
@@ -41,11 +43,13 @@ impl<M: Mode> Claim<M> {
     /// # Cancel safety
     /// As [`Endpoint::tag_recv_into`]: the message is given back.
     pub fn recv_into<D: Destination>(self, buffer: D) -> Request<op::ReceiveInto<D>, M> {
-        self.receive(Verb::TagReceive, buffer, Protocol::receive_claimed)
+        self.receive(Verb::TagReceive, buffer, |protocol, message, data| {
+            Posted::Slot(protocol.receive_claimed(message, data))
+        })
     }
 
     #[inline]
-    pub(crate) fn new(worker: Handle<M>, claimed: &Claimed) -> Self {
+    pub(crate) fn new<H>(worker: Handle<M>, claimed: &Claimed<H>) -> Self {
         Self { worker, message: Some(claimed.id), envelope: claimed.envelope }
     }
 
@@ -53,16 +57,16 @@ impl<M: Mode> Claim<M> {
         &self.worker
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive<O: Operation>(
         mut self,
         verb: Verb,
         buffer: O::Buffer,
-        receive: impl FnOnce(&mut Protocol, Id, Held) -> Id,
+        receive: impl FnOnce(&mut Protocol, Id, Held) -> Posted<O::Brief>,
     ) -> Request<O, M> {
         let request = Request::post(&self.worker, (verb, None), buffer, |engine, data| {
             let message = self.message.take().expect("a claim is received once");
-            Posted::Slot(receive(&mut engine.protocol, message, data))
+            receive(&mut engine.protocol, message, data)
         });
         // The buffer could not be used.
         if let Some(message) = self.message.take() {
@@ -130,7 +134,7 @@ probes!(Endpoint, "this peer");
 pub(crate) type Scope<'a, M> = (&'a Handle<M>, Option<Id>);
 
 #[inline]
-pub(crate) fn await_message<O: Operation<Buffer = ()>, M: Mode>(
+fn await_message<O: Operation<Buffer = ()>, M: Mode>(
     (worker, from): Scope<'_, M>,
     verb: Verb,
     tag: TagPattern,

@@ -37,8 +37,9 @@ use std::io;
 use std::time::{Duration, Instant};
 
 pub(crate) use connect::Routes;
+pub(crate) use messages::Head;
 pub use messages::Landing;
-pub(crate) use messages::{Claimed, Head};
+pub use messages::{ActiveLanding, Claimed, ShortHead};
 pub(crate) use peer::Info;
 pub(crate) use request::{Deferred, Value};
 pub use request::{Ending, Posted};

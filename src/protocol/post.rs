@@ -59,6 +59,16 @@ impl Protocol {
         result
     }
 
+    /// Sends a control frame now if it can go, so that it does not wait for the user's next call.
+    pub(super) fn signal(&mut self, peer: Id, frame: Frame) {
+        let out = &mut self.peers[peer].out;
+        if !(out.control.is_empty() && out.signal(frame)) {
+            self.queue_control(peer, frame);
+        } else if out.held {
+            self.activate(peer);
+        }
+    }
+
     /// Queues a control frame for the next turn.
     pub(super) fn queue_control(&mut self, peer: Id, frame: Frame) {
         self.peers[peer].out.control.push_back(frame);

@@ -9,7 +9,7 @@ use ucp_transport::{Registrations, Span};
 use super::table::enqueue;
 use super::timers::Timer;
 use super::trace::Event;
-use super::{Claimed, Id, Protocol, Verb, messages, rma, stream};
+use super::{Claimed, Head, Id, Protocol, Verb, messages, rma, stream};
 use crate::memory::{Held, Owner, Payload, Region};
 use crate::{Buffer, Envelope, Error, ErrorKind};
 
@@ -62,7 +62,7 @@ pub(crate) enum Value {
     Landed(Envelope),
     /// This message is not in the buffer yet, or there is no buffer.
     Message(Envelope, Payload),
-    Claim(Claimed),
+    Claim(Claimed<Head>),
     /// An endpoint, with a hold on it.
     Peer(Id),
     /// The buffer will come this way.

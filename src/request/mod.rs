@@ -236,12 +236,11 @@ impl<O: Operation, M: Mode> Request<O, M> {
     #[inline(always)]
     fn take_at_once(&mut self) -> Option<O::Output<M>> {
         let brief = self.brief.take()?;
-        if O::RECEIVES
-            && let Some(link) = self.link.take()
-        {
-            O::hand_over::<M>(&link.worker, brief);
+        let worker = if O::RECEIVES { self.link.take().map(|link| link.worker) } else { None };
+        if let Some(worker) = &worker {
+            O::hand_over::<M>(worker, brief);
         }
-        self.buffer.take().map(|buffer| O::succeed::<M>(buffer, brief))
+        self.buffer.take().map(|buffer| O::succeed::<M>(buffer, brief, worker))
     }
 
     /// Takes the result if the request has ended, after one turn if it may `drive`.
@@ -251,8 +250,8 @@ impl<O: Operation, M: Mode> Request<O, M> {
         match Self::look(&link.worker, link.id, drive) {
             Found::Pending => None,
             Found::Brief(brief) => {
-                *self.link = None;
-                self.buffer.take().map(|buffer| O::succeed::<M>(buffer, brief))
+                let worker = self.link.take().map(|link| link.worker);
+                self.buffer.take().map(|buffer| O::succeed::<M>(buffer, brief, worker))
             }
             Found::Other => Some(Self::conclude(self.link.take(), self.buffer.take())),
         }

@@ -1,18 +1,19 @@
 //! Probes, and messages that are out of matching and have no receive yet.
 
 use super::lists::Pattern;
-use super::{Head, Receive, Verdict};
+use super::{Head, Receive, ShortHead, Verdict};
 use crate::memory::Held;
 use crate::protocol::request::Op;
 use crate::protocol::{Id, Protocol, Verb};
 use crate::{Envelope, Error, TagPattern};
 
 /// What the holder of a claim knows of its message.
-pub(crate) struct Claimed {
-    pub id: Id,
-    pub envelope: Envelope,
+#[derive(Clone, Copy)]
+pub struct Claimed<H> {
+    pub(crate) id: Id,
+    pub(crate) envelope: Envelope,
     /// Empty for a tagged message.
-    pub head: Head,
+    pub(crate) head: H,
 }
 
 impl Protocol {
@@ -23,7 +24,7 @@ impl Protocol {
     }
 
     /// Claims that message.
-    pub fn try_claim(&mut self, from: Option<Id>, wanted: TagPattern) -> Option<Claimed> {
+    pub fn try_claim(&mut self, from: Option<Id>, wanted: TagPattern) -> Option<Claimed<Head>> {
         let message = self.matching.take_message(false, &Pattern::new(from, wanted))?;
         self.matching.messages[message].claimed = true;
         Some(self.describe(message))
@@ -38,12 +39,12 @@ impl Protocol {
         }
     }
 
-    pub(super) fn describe(&self, id: Id) -> Claimed {
+    pub(super) fn describe(&self, id: Id) -> Claimed<Head> {
         let message = &self.matching.messages[id];
         Claimed {
             id,
             envelope: message.envelope,
-            head: message.head.as_deref().cloned().unwrap_or_default(),
+            head: message.head.clone().unwrap_or(Head::Short(ShortHead::EMPTY)),
         }
     }
 

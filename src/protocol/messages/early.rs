@@ -67,7 +67,8 @@ impl Protocol {
         Some(self.landing(peer, tag, len))
     }
 
-    /// The tag and length of the front frame, if that is an eager message which fits.
+    /// The tag and length of the front frame, if that is an eager message which fits. The caller
+    /// must then receive it.
     #[inline(always)]
     fn next_eager(
         &mut self,
@@ -80,11 +81,21 @@ impl Protocol {
         if !self.peek_early(peer, &mut incoming, tries) {
             return None;
         }
-        let (Frame::Eager { tag }, len) = (Frame::decode(&incoming.header)?, incoming.len) else {
-            return None;
+        let (tag, sync) = match Frame::decode(&incoming.header)? {
+            Frame::Eager { tag } => (tag, None),
+            Frame::Sync { seq, tag } if seq == self.peers[peer].messages_in.next_seq => {
+                (tag, Some(seq))
+            }
+            _ => return None,
         };
-        let fits = tag & wanted.mask == wanted.tag && len <= room;
-        (fits && self.has_credit(peer, Class::Tagged, eager_cost(len))).then_some((tag, len))
+        let fits = tag & wanted.mask == wanted.tag && incoming.len <= room;
+        if !(fits && self.has_credit(peer, Class::Tagged, eager_cost(incoming.len))) {
+            return None;
+        }
+        if let Some(seq) = sync {
+            self.match_sync(peer, seq);
+        }
+        Some((tag, incoming.len))
     }
 
     /// Gives a slot after all to a receive that ended at once.
@@ -107,4 +118,4 @@ impl Protocol {
 }
 
 /// About a tenth of a microsecond.
-const WATCH_TRIES: u32 = 32;
+pub(super) const WATCH_TRIES: u32 = 32;

@@ -21,8 +21,8 @@ use crate::{Buffer, EndpointId, Envelope, Error, ErrorKind};
 pub(in crate::protocol) struct Inbound {
     pub(super) announced: BTreeMap<u64, Id>,
     pub(super) next_seq: u64,
-    /// That of the next active message to be announced, and its size once it is whole.
-    pub(super) head: Option<(Box<Head>, usize)>,
+    /// That of the next active message to be announced, and how much of it has come.
+    pub(super) head: Option<(Head, usize)>,
     /// Those in this range are awaited by the sender's flush, and may not be moving yet.
     hastened: std::ops::Range<u64>,
 }
@@ -116,7 +116,7 @@ impl Protocol {
     ) -> Result<(), Error> {
         self.peers[peer].messages_in.check_turn(seq)?;
         let head = (kind == Kind::Active).then(|| self.take_head(peer, len)).transpose()?;
-        let credit = head.as_ref().map_or(0, |head| active_cost(head.bytes.len(), 0));
+        let credit = head.as_ref().map_or(0, |head| active_cost(head.bytes().len(), 0));
         let (class, cost) =
             if head.is_some() { (Class::Active, credit) } else { (Class::Announced, 1) };
         self.check_credit(peer, class, cost)?;
@@ -251,7 +251,7 @@ impl Protocol {
         let message = &mut self.matching.messages[id];
         let peer = message.envelope.sender.0;
         if let Some(&mut Remote { seq, .. }) = message.remote() {
-            self.queue_control(peer, Frame::Done { seq, verdict });
+            self.signal(peer, Frame::Done { seq, verdict });
         }
     }
 

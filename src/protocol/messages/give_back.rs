@@ -56,7 +56,7 @@ impl Protocol {
             Body::Gone(_) => return self.drop_message(id),
         };
         // An eager message's credit pays for its bytes. An announced one's pays only for its head.
-        let head = message.head.as_ref().map_or(0, |head| Payload::footprint(head.bytes.len()));
+        let head = message.head.as_ref().map_or(0, |head| Payload::footprint(head.bytes().len()));
         if kept && message.charged == 0 && message.credit - head <= message.envelope.len {
             message.charged = MESSAGE_OVERHEAD + message.envelope.len;
             self.budget.charge_bytes(message.charged);

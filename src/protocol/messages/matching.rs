@@ -15,7 +15,7 @@ pub(in crate::protocol) struct Message {
     pub envelope: Envelope,
     pub(super) body: Body,
     /// Only an active message has one.
-    pub(super) head: Option<Box<Head>>,
+    pub(super) head: Option<Head>,
     /// The receive that has matched it.
     pub receive: Option<Id>,
     /// It has no receive, and is out of matching all the same.
@@ -169,15 +169,21 @@ impl Matching {
     /// Whether no tagged message or receive is waiting.
     #[inline(always)]
     pub(super) fn is_idle(&self) -> bool {
-        self.unexpected[0].count == 0 && !self.has_posted()
+        self.unexpected[0].count == 0 && self.posted[0].lists.is_empty()
     }
 
-    /// Whether a tagged receive is.
+    /// Whether a receive or a claim is, of either kind of message.
     #[inline(always)]
     pub fn has_posted(&self) -> bool {
-        !self.posted[0].lists.is_empty()
+        self.posted.iter().any(|posted| !posted.lists.is_empty())
     }
 
+    #[inline(always)]
+    pub(super) fn count_posted(&self, active: bool) -> usize {
+        self.posted[usize::from(active)].shapes.iter().map(|(_, count)| count).sum()
+    }
+
+    /// Whether just one tagged receive is.
     #[inline(always)]
     pub(super) fn has_one_posted(&self) -> bool {
         matches!(self.posted[0].shapes[..], [(_, 1)])

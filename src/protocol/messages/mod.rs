@@ -8,6 +8,7 @@
 mod active;
 mod claim;
 mod early;
+mod early_active;
 mod fetch;
 mod give_back;
 mod head;
@@ -19,9 +20,11 @@ mod receive;
 mod send;
 mod serve;
 
-pub(crate) use claim::Claimed;
+pub use claim::Claimed;
+pub use early_active::ActiveLanding;
 pub(super) use fetch::{Inbound, Verdict};
 pub(crate) use head::Head;
+pub use head::ShortHead;
 pub(super) use matching::Matching;
 pub(super) use pull::Loan;
 pub use receive::Landing;

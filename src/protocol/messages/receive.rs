@@ -131,8 +131,7 @@ impl Protocol {
             self.finish(id);
             self.delivered = true;
             if let Some(seq) = sync {
-                self.peers[peer].messages_in.next_seq += 1;
-                self.queue_control(peer, Frame::Done { seq, verdict: Verdict::Taken });
+                self.match_sync(peer, seq);
             }
         } else if found.is_none() && self.delivered {
             return Ok(Step::Later);
@@ -140,6 +139,13 @@ impl Protocol {
             self.store_eager(peer, tag, len, (found, sync));
         }
         Ok(Step::Took(len))
+    }
+
+    /// Answers the synchronous message whose turn it is, which a receive takes from the lane.
+    #[inline(never)]
+    pub(super) fn match_sync(&mut self, peer: Id, seq: u64) {
+        self.peers[peer].messages_in.next_seq += 1;
+        self.signal(peer, Frame::Done { seq, verdict: Verdict::Taken });
     }
 
     #[inline(never)]
@@ -179,7 +185,7 @@ impl Protocol {
         let (tagged, envelope) = (!message.is_active(), message.envelope);
         if let Some(receive) = found {
             self.pair(receive, id);
-            self.delivered |= tagged;
+            self.delivered = true;
         } else {
             self.matching.add_unexpected(id);
             if tagged {
@@ -188,7 +194,7 @@ impl Protocol {
         }
     }
 
-    fn pair(&mut self, id: Id, message: Id) {
+    pub(super) fn pair(&mut self, id: Id, message: Id) {
         let slot = &mut self.requests[id];
         let Op::Receive(Receive::Posted(pattern)) = slot.op else { unreachable!("it is posted") };
         if slot.verb == Verb::TagReceive {
@@ -207,7 +213,7 @@ impl Protocol {
         if let Some(seq) = message.sync.take_if(|_| matches!(message.body, Body::Here(_))) {
             let peer = message.envelope.sender.0;
             self.peers[peer].messages_in.announced.remove(&seq);
-            self.queue_control(peer, Frame::Done { seq, verdict: Verdict::Taken });
+            self.signal(peer, Frame::Done { seq, verdict: Verdict::Taken });
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use foldhash::HashMap;
 use ucp_transport::{Registrations, Span};
 
 use super::lend::Offer;
@@ -23,7 +24,7 @@ pub(in crate::protocol) struct Outbound {
     queues: [VecDeque<Id>; 2],
     /// Those of the queued active messages, each with how much of it has gone.
     heads: BTreeMap<Id, (Head, usize)>,
-    pub(super) announced: BTreeMap<u64, Id>,
+    pub(super) announced: HashMap<u64, Id>,
     /// The registrations of bytes on loan that have no memory handle.
     pub(super) one_offs: BTreeMap<u64, Box<Registrations>>,
     next_seq: u64,
@@ -65,6 +66,12 @@ impl Outbound {
         self.hasten |= !self.announced.is_empty();
     }
 
+    /// Notes a send that has gone with the next number.
+    fn add(&mut self, id: Id) {
+        self.announced.insert(self.next_seq, id);
+        self.next_seq += 1;
+    }
+
     #[inline(always)]
     pub(super) fn is_idle(&self, kind: Kind) -> bool {
         self.queues[kind.queue()].is_empty()
@@ -73,13 +80,13 @@ impl Outbound {
 
 impl Peer {
     #[inline(always)]
-    fn send_eager_now(&mut self, tag: u64, bytes: Span<'_>) -> bool {
+    fn send_eager_now(&mut self, frame: Frame, bytes: Span<'_>) -> bool {
         let cost = eager_cost(bytes.len());
         let sent = bytes.len() <= self.out.traits.eager
             && self.is_clear()
             && self.messages_out.is_idle(Kind::Tagged)
             && cost <= self.credits[Class::Tagged].available
-            && self.out.send_counted(Frame::Eager { tag }, bytes);
+            && self.out.send_counted(frame, bytes);
         if sent {
             self.credits[Class::Tagged].available -= cost;
         }
@@ -107,20 +114,36 @@ impl Peer {
 impl Protocol {
     #[inline]
     pub fn tag_send(&mut self, peer: Id, tag: u64, data: Held) -> Posted<()> {
-        if data.whole().is_some_and(|bytes| self.peers[peer].send_eager_now(tag, bytes)) {
+        if data
+            .whole()
+            .is_some_and(|bytes| self.peers[peer].send_eager_now(Frame::Eager { tag }, bytes))
+        {
             return self.leave(Verb::TagSend, peer, data);
         }
         Posted::Slot(self.queue_send(peer, (tag, Kind::Tagged), None, data))
     }
 
     pub fn tag_send_sync(&mut self, peer: Id, tag: u64, data: Held) -> Id {
-        self.queue_send(peer, (tag, Kind::Sync), None, data)
+        let state = &mut *self.peers[peer];
+        let seq = state.messages_out.next_seq;
+        if !data.whole().is_some_and(|bytes| state.send_eager_now(Frame::Sync { seq, tag }, bytes))
+        {
+            return self.queue_send(peer, (tag, Kind::Sync), None, data);
+        }
+        let op = Op::Send(Send::Announced(Announced::new(seq, Frames::Gone)));
+        let id = self.start(Verb::TagSend, Some(peer), data, op);
+        let state = &mut *self.peers[peer];
+        state.messages_out.add(id);
+        if state.out.held {
+            self.activate(peer);
+        }
+        id
     }
 
     /// Returns whether the message was sent.
     pub fn try_tag_send(&mut self, peer: Id, tag: u64, bytes: &[u8]) -> Result<bool, Error> {
         self.try_now(Verb::TagSend, peer, bytes.len(), |this| {
-            Ok(this.peers[peer].send_eager_now(tag, Span::new(bytes)))
+            Ok(this.peers[peer].send_eager_now(Frame::Eager { tag }, Span::new(bytes)))
         })
     }
 
@@ -169,8 +192,7 @@ impl Protocol {
             match departure {
                 Some(Departure::Announced(announced)) => {
                     let slot = &mut self.requests[id];
-                    outbound.next_seq += 1;
-                    outbound.announced.insert(announced.seq, id);
+                    outbound.add(id);
                     outbound.hasten |= slot.epoch < state.epochs.current();
                     slot.op = Op::Send(Send::Announced(announced));
                 }
@@ -216,7 +238,7 @@ impl Protocol {
     fn depart_active(&mut self, peer: Id, id: Id, tag: u64) -> Departure {
         let (state, data) = (&mut *self.peers[peer], &self.requests[id].data);
         let (head, mut sent) = state.messages_out.heads.remove(&id).expect("it is queued");
-        let cost = active_cost(head.bytes.len(), 0);
+        let cost = active_cost(head.bytes().len(), 0);
         let departure = if state.is_short_active(&head, data) {
             if state.send_active(tag, &head, data) { Departure::Gone } else { Departure::Waits }
         } else if cost <= state.credits[Class::Active].available

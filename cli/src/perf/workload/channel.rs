@@ -83,7 +83,7 @@ impl<const SYNCHRONOUS: bool> Channel for Tags<SYNCHRONOUS> {
 pub enum Active {}
 
 impl Channel for Active {
-    type Receive = op::ReceiveInto<Buffer>;
+    type Receive = op::ActiveInto<Buffer>;
 
     #[inline(always)]
     fn send<S: Source, M: Mode>(
@@ -112,7 +112,7 @@ impl Channel for Active {
         link: &Link<M>,
         request: Request<Self::Receive, M>,
     ) -> Result<(Buffer, usize), Error> {
-        Tagged::finish(link, request)
+        link.finish(request).map(|received| (received.buffer, received.len))
     }
 }
 

@@ -1,15 +1,18 @@
 //! The kinds of [`Request`](crate::Request), by what each yields. They matter only where a
 //! request's type has to be written out.
 
+mod active;
+
 use std::marker::PhantomData;
 
+pub use self::active::{Active, ActiveInto, Parts};
 use self::sealed::{Conclude, Restorer, Taker};
 use crate::engine::Handle;
 use crate::memory::Owner;
 use crate::protocol::{Ending, Landing, Posted, Reading, Value};
 use crate::{
-    ActiveMessage, Buffer, ConnectionRequest, Destination, Endpoint, Envelope, Error, Failure,
-    Message, Mode, Received, Reclaim, Source, Word,
+    Buffer, ConnectionRequest, Destination, Endpoint, Envelope, Error, Failure, Message, Mode,
+    Received, Reclaim, Source, Word,
 };
 
 /// A kind of request.
@@ -68,7 +71,12 @@ pub(crate) mod sealed {
             None
         }
 
-        fn succeed<M: Mode>(buffer: Self::Buffer, brief: Self::Brief) -> Self::Output<M>;
+        /// There is a worker if the request receives, or had a slot.
+        fn succeed<M: Mode>(
+            buffer: Self::Buffer,
+            brief: Self::Brief,
+            worker: Option<Handle<M>>,
+        ) -> Self::Output<M>;
 
         /// Makes any result. There is no buffer, and no worker, if the result was taken before.
         fn conclude<M: Mode>(
@@ -98,7 +106,7 @@ impl<B: Source> Conclude for Transfer<B> {
     }
 
     #[inline(always)]
-    fn succeed<M: Mode>(buffer: B, (): ()) -> Self::Output<M> {
+    fn succeed<M: Mode>(buffer: B, (): (), _: Option<Handle<M>>) -> Self::Output<M> {
         Ok(buffer)
     }
 
@@ -111,7 +119,7 @@ impl<B: Source> Conclude for Transfer<B> {
     }
 }
 
-/// The receive of a message into a buffer: `Result<Received<D>, Failure<D>>`.
+/// A tagged receive into a buffer: `Result<Received<D>, Failure<D>>`.
 #[derive(Debug)]
 pub struct ReceiveInto<D>(PhantomData<fn() -> D>);
 
@@ -141,7 +149,7 @@ impl<D: Destination> Conclude for ReceiveInto<D> {
     }
 
     #[inline(always)]
-    fn succeed<M: Mode>(buffer: D, landing: Landing) -> Self::Output<M> {
+    fn succeed<M: Mode>(buffer: D, landing: Landing, _: Option<Handle<M>>) -> Self::Output<M> {
         Ok(received(buffer, landing.envelope))
     }
 
@@ -186,7 +194,7 @@ impl<D: Destination> Conclude for Read<D> {
     }
 
     #[inline(always)]
-    fn succeed<M: Mode>(buffer: D, reading: Reading) -> Self::Output<M> {
+    fn succeed<M: Mode>(buffer: D, reading: Reading, _: Option<Handle<M>>) -> Self::Output<M> {
         Ok((buffer, reading.len))
     }
 
@@ -197,37 +205,6 @@ impl<D: Destination> Conclude for Read<D> {
     ) -> Self::Output<M> {
         let len = if let Value::Count(len) = ending.value { len } else { 0 };
         Ok((or_failure(buffer, ending.error)?, len))
-    }
-}
-
-/// The receive of an active message's parts: `Result<Vec<Buffer>, Error>`.
-#[derive(Debug)]
-pub enum Parts {}
-
-impl Operation for Parts {}
-
-impl Yields for Parts {
-    type Buffer = Vec<Buffer>;
-    type Brief = Landing;
-    type Output<M: Mode> = Result<Vec<Buffer>, Error>;
-}
-
-impl Conclude for Parts {
-    #[inline]
-    fn take(Taker(protocol, id): Taker<'_>) -> Option<Landing> {
-        protocol.take_landed(id)
-    }
-
-    fn succeed<M: Mode>(parts: Vec<Buffer>, _: Landing) -> Self::Output<M> {
-        Ok(parts)
-    }
-
-    fn conclude<M: Mode>(
-        parts: Option<Vec<Buffer>>,
-        ending: Ending,
-        worker: Option<&Handle<M>>,
-    ) -> Self::Output<M> {
-        Ok(ReceiveInto::conclude::<M>(parts, ending, worker)?.buffer)
     }
 }
 
@@ -248,7 +225,7 @@ macro_rules! atomics {
             }
 
             #[inline(always)]
-            fn succeed<M: Mode>((): (), old: u64) -> Self::Output<M> {
+            fn succeed<M: Mode>((): (), old: u64, _: Option<Handle<M>>) -> Self::Output<M> {
                 Ok($yield(old))
             }
 
@@ -287,7 +264,7 @@ macro_rules! without_buffer {
         }
 
         impl Conclude for $name {
-            fn succeed<M: Mode>((): (), brief: Self::Brief) -> Self::Output<M> {
+            fn succeed<M: Mode>((): (), brief: Self::Brief, _: Option<Handle<M>>) -> Self::Output<M> {
                 match brief {}
             }
 
@@ -314,12 +291,6 @@ without_buffer! {
     /// A claim: `Result<Claim, Error>`.
     Claim -> Result<crate::Claim<M>, Error> = |ending, worker| match (ending.value, worker) {
         (Value::Claim(claimed), Some(worker)) => Ok(crate::Claim::new(worker.clone(), &claimed)),
-        _ => Err(error(ending.error)),
-    };
-
-    /// A wait for an active message: `Result<ActiveMessage, Error>`.
-    Active -> Result<ActiveMessage<M>, Error> = |ending, worker| match (ending.value, worker) {
-        (Value::Claim(claimed), Some(worker)) => Ok(ActiveMessage::new(worker.clone(), claimed)),
         _ => Err(error(ending.error)),
     };
 
