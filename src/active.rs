@@ -9,10 +9,12 @@ use ucp_transport::Traits;
 
 use crate::claim::Scope;
 use crate::engine::Handle;
-use crate::protocol::{Claimed, Head, Posted, Protocol, Verb};
+use crate::memory::Held;
+use crate::op::Operation;
+use crate::protocol::{Parcel, Posted, Protocol, Shape, Verb};
 use crate::{
-    Buffer, Claim, Destination, Endpoint, EndpointId, Error, ErrorKind, GenericWorker, Mode,
-    Request, Result, Shared, Source, op,
+    Buffer, Destination, Endpoint, EndpointId, Error, ErrorKind, GenericWorker, Mode, Request,
+    Result, Shared, Source, op,
 };
 
 /// An active message that has not been received. If it is large, its parts are still with its sender.
@@ -20,42 +22,44 @@ use crate::{
 /// Dropping it [rejects](Self::reject) it.
 #[must_use = "dropping an active message rejects it"]
 pub struct ActiveMessage<M: Mode = Shared> {
-    claim: Claim<M>,
-    head: Head,
+    worker: Handle<M>,
+    /// None once a receive has it.
+    parcel: Option<Box<Parcel>>,
 }
 
 impl ActiveMessage {
     /// The most bytes in a header.
-    pub const MAX_HEADER: usize = Head::MAX_HEADER;
+    pub const MAX_HEADER: usize = Shape::MAX.header;
     /// The most parts in a message.
-    pub const MAX_PARTS: usize = Head::MAX_PARTS;
+    pub const MAX_PARTS: usize = Shape::MAX.parts;
 }
 
 impl<M: Mode> ActiveMessage<M> {
     /// The id that it was sent to.
     pub fn id(&self) -> u64 {
-        self.claim.envelope().tag
+        self.parcel().envelope.tag
     }
 
     /// The endpoint on which it came. [`Worker::endpoint`](GenericWorker::endpoint) gives a handle on
     /// which to reply.
     pub fn sender(&self) -> EndpointId {
-        self.claim.envelope().sender
+        self.parcel().envelope.sender
     }
 
     /// The sender's header.
+    #[inline]
     pub fn header(&self) -> &[u8] {
-        self.head.header()
+        self.parcel().header()
     }
 
     /// The length of each part.
     pub fn part_lens(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
-        self.head.lens()
+        self.parcel().lens()
     }
 
     /// The length of all the parts together.
     pub fn total_len(&self) -> usize {
-        self.claim.envelope().len
+        self.parcel().envelope.len
     }
 
     /// Receives each part as a buffer of its own, which starts at a multiple of 64 and becomes
@@ -68,12 +72,10 @@ impl<M: Mode> ActiveMessage<M> {
     /// abort it starts again.
     pub fn recv(self) -> Request<op::Parts, M> {
         match self.allocate() {
-            Ok(parts) => self.claim.receive(Verb::ActiveReceive, parts, Protocol::receive_active),
-            Err(error) => {
-                self.claim.receive(Verb::ActiveReceive, Vec::new(), |protocol, message, _| {
-                    Posted::Slot(protocol.refuse_claimed(message, error))
-                })
-            }
+            Ok(parts) => self.receive(parts, Protocol::receive_active),
+            Err(error) => self.receive(Vec::new(), |protocol, parcel, _| {
+                Posted::Slot(protocol.refuse_active(parcel, error))
+            }),
         }
     }
 
@@ -85,16 +87,47 @@ impl<M: Mode> ActiveMessage<M> {
     /// As [`recv`](Self::recv).
     #[inline(always)]
     pub fn recv_into<D: Destination>(self, buffers: D) -> Request<op::ActiveInto<D>, M> {
-        self.claim.receive(Verb::ActiveReceive, buffers, Protocol::receive_active)
+        self.receive(buffers, Protocol::receive_active)
     }
 
     /// Discards the message. If its parts had not come, its send fails as
     /// [`Rejected`](ErrorKind::Rejected).
     pub fn reject(self) {}
 
-    #[inline]
-    pub(crate) fn new(worker: Handle<M>, claimed: Claimed<Head>) -> Self {
-        Self { claim: Claim::new(worker, &claimed), head: claimed.head }
+    #[inline(always)]
+    pub(crate) fn new(worker: Handle<M>, parcel: Box<Parcel>) -> Self {
+        Self { worker, parcel: Some(parcel) }
+    }
+
+    #[inline(always)]
+    fn parcel(&self) -> &Parcel {
+        self.parcel.as_ref().expect("a message has its parcel until it is consumed")
+    }
+
+    #[inline(always)]
+    fn receive<O: Operation>(
+        mut self,
+        buffers: O::Buffer,
+        receive: impl FnOnce(&mut Protocol, Box<Parcel>, Held) -> Posted<O::Brief>,
+    ) -> Request<O, M> {
+        let request = Request::post(
+            &self.worker,
+            (Verb::ActiveReceive, None),
+            buffers,
+            #[inline(always)]
+            |engine, data| {
+                receive(
+                    &mut engine.protocol,
+                    self.parcel.take().expect("it is received once"),
+                    data,
+                )
+            },
+        );
+        // The buffers could not be used.
+        if let Some(parcel) = self.parcel.take() {
+            self.worker.enter(|engine| engine.protocol.give_back_active(parcel));
+        }
+        request
     }
 
     fn allocate(&self) -> Result<Vec<Buffer>> {
@@ -105,7 +138,7 @@ impl<M: Mode> ActiveMessage<M> {
             let mut heap = Buffer::from(vec![0; size + ALIGNMENT]);
             heap.split_off(heap.as_ptr().addr().wrapping_neg() % ALIGNMENT).expect("there is room")
         } else {
-            let room = self.claim.worker().enter(|engine| engine.protocol.make_room(len, size));
+            let room = self.worker.enter(|engine| engine.protocol.make_room(len, size));
             room.unwrap_or_else(|| Err(Error::forked()))?
         };
         let part = |len| {
@@ -114,6 +147,15 @@ impl<M: Mode> ActiveMessage<M> {
             part
         };
         Ok(self.part_lens().map(part).collect())
+    }
+}
+
+impl<M: Mode> Drop for ActiveMessage<M> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(parcel) = self.parcel.take() {
+            self.worker.enter(|engine| engine.protocol.reject_active(parcel));
+        }
     }
 }
 
@@ -153,16 +195,19 @@ impl<M: Mode> Endpoint<M> {
     ///
     /// # Cancel safety
     /// As [`tag_send`](Self::tag_send). If the receiver has seen the message, its receive fails.
-    #[inline]
+    #[inline(always)]
     pub fn am_send<S: Source>(
         &self,
         id: u64,
         header: &[u8],
         parts: S,
     ) -> Request<op::Transfer<S>, M> {
-        self.post(Verb::ActiveSend, parts, |engine, data| {
-            engine.protocol.am_send(self.id().0, id, header, data)
-        })
+        self.post(
+            Verb::ActiveSend,
+            parts,
+            #[inline(always)]
+            |engine, data| engine.protocol.am_send(self.id().0, id, header, data),
+        )
     }
 
     /// Takes this peer's oldest message from the queue `id`.

@@ -124,10 +124,7 @@ impl<M: Mode> Endpoint<M> {
             Verb::Atomic,
             (),
             #[inline(always)]
-            |engine, _| {
-                engine.keep_up();
-                engine.protocol.atomic(self.id().0, word, update, fetches)
-            },
+            |engine, _| engine.protocol.atomic(self.id().0, word, update, fetches),
         )
     }
 }

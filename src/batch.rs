@@ -282,8 +282,8 @@ impl<M: Mode> Endpoint<M> {
     /// message. The request ends when that send does.
     ///
     /// # Cancel safety
-    /// If the batch is aborted or a piece fails, the notice is never sent. Once the last byte has
-    /// arrived it is too late: the request succeeds, and the notice goes on as if detached.
+    /// If the batch is aborted or a piece fails, the notice is never sent. Once the notice has been
+    /// posted it is too late: the request succeeds, and the notice goes on as if detached.
     pub fn get_batch_notify<D: Destination>(
         &self,
         batch: &Batch,
@@ -318,7 +318,6 @@ impl<M: Mode> Endpoint<M> {
         mut notice: Option<(u64, Bytes)>,
     ) -> Request<op::Transfer<B>, M> {
         self.post(direction.verb(), buffers, |engine, data| {
-            engine.keep_up();
             Posted::Slot(engine.protocol.batch(direction, self.id().0, batch, &mut notice, data))
         })
     }

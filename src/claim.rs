@@ -5,7 +5,7 @@ use std::fmt;
 use crate::engine::{Engine, Handle};
 use crate::memory::Held;
 use crate::op::Operation;
-use crate::protocol::{Claimed, Id, Posted, Protocol, Verb};
+use crate::protocol::{Id, Posted, Protocol, Verb};
 use crate::{
     Destination, Endpoint, Envelope, GenericWorker, Mode, Request, Shared, TagPattern, op,
 };
@@ -33,9 +33,7 @@ impl<M: Mode> Claim<M> {
     /// # Cancel safety
     /// As [`Endpoint::tag_recv`]: the message is given back.
     pub fn recv(self) -> Request<op::Receive, M> {
-        self.receive(Verb::TagReceive, (), |protocol, message, data| {
-            Posted::Slot(protocol.receive_claimed(message, data))
-        })
+        self.receive(())
     }
 
     /// Receives it into `buffer`.
@@ -43,36 +41,19 @@ impl<M: Mode> Claim<M> {
     /// # Cancel safety
     /// As [`Endpoint::tag_recv_into`]: the message is given back.
     pub fn recv_into<D: Destination>(self, buffer: D) -> Request<op::ReceiveInto<D>, M> {
-        self.receive(Verb::TagReceive, buffer, |protocol, message, data| {
-            Posted::Slot(protocol.receive_claimed(message, data))
-        })
+        self.receive(buffer)
     }
 
-    #[inline]
-    pub(crate) fn new<H>(worker: Handle<M>, claimed: &Claimed<H>) -> Self {
-        Self { worker, message: Some(claimed.id), envelope: claimed.envelope }
+    pub(crate) fn new(worker: Handle<M>, message: Id, envelope: Envelope) -> Self {
+        Self { worker, message: Some(message), envelope }
     }
 
-    pub(crate) fn worker(&self) -> &Handle<M> {
-        &self.worker
-    }
-
-    #[inline(always)]
-    pub(crate) fn receive<O: Operation>(
-        mut self,
-        verb: Verb,
-        buffer: O::Buffer,
-        receive: impl FnOnce(&mut Protocol, Id, Held) -> Posted<O::Brief>,
-    ) -> Request<O, M> {
-        let request = Request::post(&self.worker, (verb, None), buffer, |engine, data| {
+    fn receive<O: Operation>(mut self, buffer: O::Buffer) -> Request<O, M> {
+        // If the buffer cannot be used, the claim is dropped with its message.
+        Request::post(&self.worker, (Verb::TagReceive, None), buffer, |engine, data| {
             let message = self.message.take().expect("a claim is received once");
-            receive(&mut engine.protocol, message, data)
-        });
-        // The buffer could not be used.
-        if let Some(message) = self.message.take() {
-            self.worker.enter(|engine| engine.protocol.match_again(message));
-        }
-        request
+            Posted::Slot(engine.protocol.receive_claimed(message, data))
+        })
     }
 }
 
@@ -120,8 +101,9 @@ macro_rules! probes {
 
             /// The same without waiting, after one turn of progress if there is none.
             pub fn try_tag_claim(&self, tag: impl Into<TagPattern>) -> Option<Claim<M>> {
-                let claimed = look::<_, M>(self.scope(), tag.into(), Protocol::try_claim)?;
-                Some(Claim::new(self.scope().0.clone(), &claimed))
+                let (message, envelope) =
+                    look::<_, M>(self.scope(), tag.into(), Protocol::try_claim)?;
+                Some(Claim::new(self.scope().0.clone(), message, envelope))
             }
         }
     };

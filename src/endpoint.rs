@@ -227,10 +227,7 @@ impl<M: Mode> Endpoint<M> {
             direction.verb(),
             buffer,
             #[inline(always)]
-            |engine, data| {
-                engine.keep_up();
-                engine.protocol.transfer(direction, self.peer, key, offset, data)
-            },
+            |engine, data| engine.protocol.transfer(direction, self.peer, key, offset, data),
         )
     }
 }

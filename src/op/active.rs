@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 
 use super::sealed::{Conclude, Restorer, Taker};
-use super::{Operation, ReceiveInto, Yields, error};
-use crate::engine::Handle;
-use crate::protocol::{ActiveLanding, Claimed, Ending, Head, Posted, ShortHead, Value};
+use super::{Operation, ReceiveInto, Yields, error, received};
+use crate::engine::{Engine, Handle};
+use crate::protocol::{Ending, Posted};
 use crate::{ActiveMessage, Buffer, Destination, Error, Failure, Mode, Received};
 
 /// A wait for an active message: `Result<ActiveMessage, Error>`.
@@ -16,20 +16,20 @@ impl Operation for Active {}
 
 impl Yields for Active {
     type Buffer = ();
-    type Brief = Claimed<ShortHead>;
+    type Brief = usize;
     type Output<M: Mode> = Result<ActiveMessage<M>, Error>;
 }
 
 impl Conclude for Active {
     const RECEIVES: bool = true;
 
-    fn restore(Restorer(protocol, _): Restorer<'_>, claimed: Self::Brief) -> Posted<Self::Brief> {
-        Posted::Slot(protocol.restore_claim(claimed.id))
+    fn restore(Restorer(protocol, _): Restorer<'_>, parked: usize) -> Posted<Self::Brief> {
+        Posted::Slot(protocol.restore_active_wait(parked))
     }
 
     #[inline(always)]
     fn take(Taker(protocol, id): Taker<'_>) -> Option<Self::Brief> {
-        protocol.take_claim(id)
+        protocol.take_active(id)
     }
 
     #[inline(always)]
@@ -38,27 +38,14 @@ impl Conclude for Active {
     }
 
     #[inline(always)]
-    fn succeed<M: Mode>(
-        (): (),
-        claimed: Self::Brief,
-        worker: Option<Handle<M>>,
-    ) -> Self::Output<M> {
-        let Claimed { id, envelope, head } = claimed;
+    fn succeed<M: Mode>((): (), parked: usize, worker: Option<Handle<M>>) -> Self::Output<M> {
         let worker = worker.expect("it receives");
-        Ok(ActiveMessage::new(worker, Claimed { id, envelope, head: Head::Short(head) }))
+        let parcel = worker.enter(|engine| engine.protocol.unpark_active(parked));
+        Ok(ActiveMessage::new(worker, parcel.ok_or_else(Error::forked)?))
     }
 
-    fn conclude<M: Mode>(
-        _: Option<()>,
-        ending: Ending,
-        worker: Option<&Handle<M>>,
-    ) -> Self::Output<M> {
-        match (ending.value, worker) {
-            (Value::Claim(claimed), Some(worker)) => {
-                Ok(ActiveMessage::new(worker.clone(), claimed))
-            }
-            _ => Err(error(ending.error)),
-        }
+    fn conclude<M: Mode>(_: Option<()>, ending: Ending, _: Option<&Handle<M>>) -> Self::Output<M> {
+        Err(error(ending.error))
     }
 }
 
@@ -77,25 +64,25 @@ macro_rules! receives {
 
         impl$(<$d>)? Yields for $name {
             type Buffer = $buffer;
-            type Brief = ActiveLanding;
+            type Brief = usize;
             type Output<M: Mode> = $output;
         }
 
         impl$(<$d: Destination>)? Conclude for $name {
             const RECEIVES: bool = true;
 
-            fn restore(Restorer(protocol, data): Restorer<'_>, brief: Self::Brief) -> Posted<Self::Brief> {
-                Posted::Slot(protocol.restore_active(data, brief))
+            fn restore(Restorer(protocol, data): Restorer<'_>, parked: usize) -> Posted<Self::Brief> {
+                let parcel = protocol.unpark_active(parked);
+                Posted::Slot(protocol.receive_parcel(parcel, data))
             }
 
             #[inline(always)]
-            fn take(Taker(protocol, id): Taker<'_>) -> Option<Self::Brief> {
-                protocol.take_landed(id).map(|landing| (landing, ShortHead::EMPTY))
-            }
-
-            #[inline(always)]
-            fn succeed<M: Mode>(buffer: $buffer, brief: Self::Brief, _: Option<Handle<M>>) -> Self::Output<M> {
-                let $result = ReceiveInto::succeed::<M>(buffer, brief.0, None);
+            fn succeed<M: Mode>(buffer: $buffer, parked: usize, worker: Option<Handle<M>>) -> Self::Output<M> {
+                let consume = |engine: &mut Engine| engine.protocol.consume_active(parked);
+                let $result = match worker.expect("it receives").enter(consume) {
+                    Some(envelope) => Ok(received(buffer, envelope)),
+                    None => Err(Failure::new(Error::forked(), Ok(buffer))),
+                };
                 $then
             }
 

@@ -290,7 +290,7 @@ without_buffer! {
 
     /// A claim: `Result<Claim, Error>`.
     Claim -> Result<crate::Claim<M>, Error> = |ending, worker| match (ending.value, worker) {
-        (Value::Claim(claimed), Some(worker)) => Ok(crate::Claim::new(worker.clone(), &claimed)),
+        (Value::Claim(id, envelope), Some(worker)) => Ok(crate::Claim::new(worker.clone(), id, envelope)),
         _ => Err(error(ending.error)),
     };
 

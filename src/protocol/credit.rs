@@ -40,19 +40,14 @@ impl Class {
 
     /// The least that is worth a frame.
     const fn step(self) -> usize {
-        match self {
-            Self::Announced => 1,
-            Self::Tagged | Self::Stream => self.floor() / 4,
-            Self::Active => self.floor() / 8,
-        }
+        if matches!(self, Self::Announced) { 1 } else { self.floor() / 4 }
     }
 
     /// The most that one frame can need, where a sender cannot cut it to its credit.
     const fn max_cost(self) -> usize {
         match self {
             Self::Stream | Self::Announced => 0,
-            Self::Tagged => MESSAGE_OVERHEAD + Traits::MAX_EAGER,
-            Self::Active => MESSAGE_OVERHEAD + Traits::MAX_EAGER * 3 / 2,
+            Self::Tagged | Self::Active => MESSAGE_OVERHEAD + Traits::MAX_EAGER,
         }
     }
 
@@ -65,12 +60,6 @@ impl Class {
 #[inline]
 pub(super) fn eager_cost(len: usize) -> usize {
     MESSAGE_OVERHEAD + Payload::footprint(len)
-}
-
-/// The same for an active message with a `head` of this many bytes.
-#[inline]
-pub(super) fn active_cost(head: usize, len: usize) -> usize {
-    eager_cost(len) + Payload::footprint(head)
 }
 
 /// One endpoint's credit, in both directions.
@@ -299,7 +288,7 @@ impl Protocol {
     pub(super) fn await_bytes(&mut self, peer: Id, len: usize) {
         let starved = &mut self.budget.pools[Class::Tagged.pool()].starved;
         let before = std::mem::replace(&mut self.peers[peer].credits.flush_needs, len);
-        if Class::ALL.iter().all(|class| before != class.step()) {
+        if before != Class::Tagged.step() {
             starved.remove(&(before, peer));
         }
         starved.insert((len, peer));

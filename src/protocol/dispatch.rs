@@ -33,12 +33,8 @@ impl Protocol {
         let peer = &mut *self.peers[id];
         let reaches = match frame {
             Frame::Sync { seq, tag } => return self.on_eager(id, tag, payload, Some(seq)),
-            Frame::Active { id: queue, header, parts } => {
-                return self.on_active(id, queue, (header, parts), payload);
-            }
-            Frame::Head { offset, header, parts } => {
-                return self.on_head(id, offset, (header, parts), payload);
-            }
+            Frame::Active { id: queue, shape } => return self.on_active(id, queue, shape, payload),
+            Frame::Head { offset, shape } => return self.on_head(id, offset, shape, payload),
             Frame::GetList { slot, name } => return self.on_get_list(id, slot, name, payload),
             Frame::Extents { slot } => return self.on_extents(id, slot, payload),
             Frame::StreamLent { from, len, ticket } if payload == 0 => {

@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 
 use super::request::Op;
 use super::slots::Slot;
-use super::{Id, Protocol, Verb};
+use super::{Id, Protocol};
 
 #[derive(Default)]
 pub(super) struct Fences {
@@ -39,10 +39,8 @@ impl Protocol {
         }
         let fences = &mut state.fences;
         let old = state.requests.partition_point(|id| Some(id.serial) <= fences.last);
-        let is_access = |id: &&Id| {
-            let verb = self.requests.get(**id).map(|slot| slot.verb);
-            matches!(verb, Some(Verb::Put | Verb::Get | Verb::Atomic))
-        };
+        let is_access =
+            |id: &&Id| self.requests.get(**id).is_some_and(|slot| slot.verb.is_access());
         let before = fences.earlier.len();
         fences.earlier.extend(state.requests.range(old..).filter(is_access));
         let last = *fences.last.insert(self.requests.last_serial());

@@ -100,13 +100,18 @@ impl Protocol {
     }
 
     pub(super) fn cancel_group(&mut self, id: Id, error: Error) {
-        let mut had_effect = false;
-        for part in std::mem::take(&mut self.groups.get_mut(&id).expect("it is a group").parts) {
+        let group = self.groups.get_mut(&id).expect("it is a group");
+        let (mut too_late, mut had_effect) = (group.notice.is_none(), false);
+        for part in std::mem::take(&mut group.parts) {
             if self.requests.is_pending(part) {
                 self.cancel(part, error.clone());
             }
             let error = self.requests.get(part).and_then(|slot| slot.error.as_ref());
+            too_late &= error.is_none();
             had_effect |= error.is_none_or(|error| error.outcome() != Outcome::Withdrawn);
+        }
+        if too_late && self.requests[id].verb != Verb::Flush {
+            return self.finish(id);
         }
         let unknown = had_effect && self.requests[id].verb != Verb::Get;
         self.fail(id, error.having(if unknown { Outcome::Unknown } else { Outcome::Withdrawn }));

@@ -37,9 +37,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 pub(crate) use connect::Routes;
-pub(crate) use messages::Head;
 pub use messages::Landing;
-pub use messages::{ActiveLanding, Claimed, ShortHead};
+pub(crate) use messages::{Parcel, Shape};
 pub(crate) use peer::Info;
 pub(crate) use request::{Deferred, Value};
 pub use request::{Ending, Posted};
@@ -52,7 +51,7 @@ use self::connect::Listeners;
 use self::counts::Counts;
 use self::credit::Budget;
 use self::group::Group;
-use self::messages::Matching;
+use self::messages::{Matching, Parcels};
 use self::peer::Peer;
 use self::revoke::Revokes;
 use self::slots::Slots;
@@ -85,6 +84,7 @@ pub(crate) struct Protocol {
     retired_counts: Counts,
     listeners: Listeners,
     matching: Matching,
+    parcels: Parcels,
     budget: Budget,
     recycler: Recycler,
     timers: BTreeSet<(Instant, Timer)>,
@@ -141,6 +141,7 @@ impl Protocol {
             retired_counts: Counts::default(),
             listeners: Listeners::default(),
             matching: Matching::default(),
+            parcels: Parcels::default(),
             budget: Budget::new(&limits),
             recycler: Recycler::default(),
             timers: BTreeSet::new(),

@@ -68,8 +68,13 @@ impl Outlet {
         let mut list = SmallVec::<[Span<'_>; 16]>::new();
         list.extend([first, second]);
         list.extend(spans);
-        let sent = self.lane.send_list(&frame.encode(), &list, self.batching);
-        self.note(sent).then(|| list.iter().map(|span| span.len()).sum())
+        self.send_list(frame, &list).then(|| list.iter().map(|span| span.len()).sum())
+    }
+
+    #[inline(always)]
+    pub fn send_list(&mut self, frame: Frame, payload: &[Span<'_>]) -> bool {
+        let sent = self.lane.send_list(&frame.encode(), payload, self.batching);
+        self.note(sent)
     }
 
     /// Reads the front frame's next bytes into several places, and returns their number.

@@ -9,7 +9,7 @@ use ucp_transport::{Registrations, Span};
 use super::table::enqueue;
 use super::timers::Timer;
 use super::trace::Event;
-use super::{Claimed, Head, Id, Protocol, Verb, messages, rma, stream};
+use super::{Id, Protocol, Verb, messages, rma, stream};
 use crate::memory::{Held, Owner, Payload, Region};
 use crate::{Buffer, Envelope, Error, ErrorKind};
 
@@ -62,7 +62,8 @@ pub(crate) enum Value {
     Landed(Envelope),
     /// This message is not in the buffer yet, or there is no buffer.
     Message(Envelope, Payload),
-    Claim(Claimed<Head>),
+    /// This message has been claimed.
+    Claim(Id, Envelope),
     /// An endpoint, with a hold on it.
     Peer(Id),
     /// The buffer will come this way.
@@ -328,7 +329,9 @@ impl Protocol {
         if let Some(error) = &slot.error
             && (slot.verb.is_outbound() || matches!(slot.op, Op::Reporting))
         {
-            self.peers[peer].epochs.add_fault(error);
+            let state = &mut self.peers[peer];
+            state.epochs.add_fault(error);
+            state.loss_reported = false;
         }
         self.release(peer);
     }
@@ -352,7 +355,7 @@ impl Protocol {
     pub(super) fn dispose(&mut self, ending: Ending) {
         match ending.value {
             Value::Peer(peer) => self.release(peer),
-            Value::Claim(Claimed { id, .. }) => self.release_claim(id),
+            Value::Claim(id, _) => self.release_claim(id),
             Value::Message(..) | Value::Later(_) => {
                 return self.deferred.push(Deferred::Land(Box::new(ending)));
             }

@@ -56,6 +56,12 @@ impl Verb {
         }
     }
 
+    /// Whether it reaches the peer's memory.
+    #[inline(always)]
+    pub fn is_access(self) -> bool {
+        matches!(self, Self::Put | Self::Get | Self::Atomic)
+    }
+
     /// Whether a flush or a close waits for it.
     #[inline]
     pub(super) fn is_outbound(self) -> bool {

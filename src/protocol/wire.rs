@@ -3,7 +3,7 @@
 use ucp_transport::{Card, Header, Operator, Ticket, Update};
 
 use super::credit::Class;
-use super::messages::{Kind, Verdict};
+use super::messages::{Kind, Shape, Verdict};
 use crate::Access;
 use crate::memory::Refusal;
 
@@ -79,8 +79,8 @@ frames! {
     40 Lent { seq: u64, attempt: u64, len: usize, ticket: Ticket }
     41 Sync { seq: u64, tag: u64 }
     42 Recall { seq: u64 }
-    43 Active { id: u64, header: usize, parts: usize }
-    44 Head { offset: usize, header: usize, parts: usize }
+    43 Active { id: u64, shape: Shape }
+    44 Head { offset: usize, shape: Shape }
 
     48 Stream {}
     49 StreamLent { from: usize, len: usize, ticket: Ticket }
@@ -169,6 +169,21 @@ impl Field for Card {
 
     fn read(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
         Some(Self([words.next()?, words.next()?, words.next()?]))
+    }
+}
+
+impl Field for Shape {
+    const WORDS: usize = 2;
+
+    #[inline(always)]
+    fn write(self, header: &mut Header) {
+        self.header.write(header);
+        self.parts.write(header);
+    }
+
+    #[inline(always)]
+    fn read(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
+        Some(Self { header: Field::read(words)?, parts: Field::read(words)? })
     }
 }
 

@@ -97,6 +97,9 @@ impl<O: Operation, M: Mode> Request<O, M> {
         let Some(mut engine) = worker.lock() else {
             return Self::new(worker, Posted::Slot(Id::NONE), buffer);
         };
+        if verb.is_access() {
+            engine.keep_up();
+        }
         // The protocol keeps the address only in a slot that it returns, and only until that is vacated.
         // Until then the anchor is in the slot, and the buffer lies untouched in this request, or is
         // leaked with it, or has been moved to the slot by `leave`. A panic under the lock does not unwind.
@@ -106,7 +109,8 @@ impl<O: Operation, M: Mode> Request<O, M> {
             engine.unlock();
             return Self::new(worker, posted, buffer);
         }
-        // Under the lock, so that a pin is in its slot before this worker can hear of a revoke.
+        // Under the lock and after any turn, so that a pin is in its slot before this worker can hear of
+        // a revoke.
         // SAFETY: as above.
         let mut anchored = unsafe { buffer.anchor(&worker.mailbox) };
         let posted = match &mut anchored {

@@ -234,6 +234,9 @@ fn a_workers_flush_covers_every_endpoint_and_loses_no_failure<M: Mode>(lab: &Lab
     lab.ok(worker.flush());
     first.tag_send(1, bytes).detach();
     first.force_close();
+    let unseen = worker.flush();
+    lab.until(|| unseen.is_finished());
+    drop(unseen);
     assert_eq!(lab.fails(worker.flush(), ErrorKind::Aborted).outcome(), Outcome::Unknown);
     lab.ok(worker.flush());
     assert_eq!(worker.usage().requests, 0);

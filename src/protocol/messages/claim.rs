@@ -1,20 +1,11 @@
 //! Probes, and messages that are out of matching and have no receive yet.
 
 use super::lists::Pattern;
-use super::{Head, Receive, ShortHead, Verdict};
+use super::{Receive, Verdict};
 use crate::memory::Held;
 use crate::protocol::request::Op;
 use crate::protocol::{Id, Protocol, Verb};
 use crate::{Envelope, Error, TagPattern};
-
-/// What the holder of a claim knows of its message.
-#[derive(Clone, Copy)]
-pub struct Claimed<H> {
-    pub(crate) id: Id,
-    pub(crate) envelope: Envelope,
-    /// Empty for a tagged message.
-    pub(crate) head: H,
-}
 
 impl Protocol {
     /// The oldest tagged message that fits, if one is waiting.
@@ -24,10 +15,11 @@ impl Protocol {
     }
 
     /// Claims that message.
-    pub fn try_claim(&mut self, from: Option<Id>, wanted: TagPattern) -> Option<Claimed<Head>> {
-        let message = self.matching.take_message(false, &Pattern::new(from, wanted))?;
-        self.matching.messages[message].claimed = true;
-        Some(self.describe(message))
+    pub fn try_claim(&mut self, from: Option<Id>, wanted: TagPattern) -> Option<(Id, Envelope)> {
+        let id = self.matching.take_message(false, &Pattern::new(from, wanted))?;
+        let message = &mut self.matching.messages[id];
+        message.claimed = true;
+        Some((id, message.envelope))
     }
 
     /// Ends the probes that a message which no receive has taken fits.
@@ -39,15 +31,6 @@ impl Protocol {
         }
     }
 
-    pub(super) fn describe(&self, id: Id) -> Claimed<Head> {
-        let message = &self.matching.messages[id];
-        Claimed {
-            id,
-            envelope: message.envelope,
-            head: message.head.clone().unwrap_or(Head::Short(ShortHead::EMPTY)),
-        }
-    }
-
     /// Receives a claimed message into `data`, or with no bytes, into memory that the library sizes.
     pub fn receive_claimed(&mut self, message: Id, data: Held) -> Id {
         let id = self.start_claimed(message, data);
@@ -56,7 +39,7 @@ impl Protocol {
     }
 
     /// A receive of a claimed message that has no room for it.
-    pub fn refuse_claimed(&mut self, message: Id, error: Error) -> Id {
+    pub(super) fn refuse_claimed(&mut self, message: Id, error: Error) -> Id {
         let id = self.start_claimed(message, Held::NOTHING);
         self.bind(id, message);
         self.fail_with(id, message, error);

@@ -52,7 +52,7 @@ impl Protocol {
         else {
             return None;
         };
-        if !self.matching.has_one_posted() {
+        if self.matching.count_posted(false) != 1 {
             return None;
         }
         let wanted = TagPattern { tag: pattern.tag, mask: pattern.mask };
@@ -60,7 +60,7 @@ impl Protocol {
         let room = data.room_at(0, usize::MAX).len();
         let (tag, len) = self.next_eager(peer, wanted, room, WATCH_TRIES)?;
         self.peers[peer].out.lane.read(self.requests[id].data.room_at(0, len));
-        self.matching.unpost_the_one();
+        self.matching.unpost_the_one(false);
         self.finish(id);
         self.vacate(id);
         self.count_landed(peer, len);

@@ -6,9 +6,9 @@ use ucp_transport::{Incoming, SpanMut};
 
 use super::lists::Pattern;
 use super::matching::{Body, Matching, Message};
-use super::{Head, Kind, Loan, Receive};
+use super::{Kind, Loan, Parcel, Receive};
 use crate::memory::{Lodging, Payload};
-use crate::protocol::credit::{Class, MESSAGE_OVERHEAD, active_cost};
+use crate::protocol::credit::{Class, MESSAGE_OVERHEAD, eager_cost};
 use crate::protocol::request::Op;
 use crate::protocol::service::Step;
 use crate::protocol::slots::Slots;
@@ -22,7 +22,7 @@ pub(in crate::protocol) struct Inbound {
     pub(super) announced: BTreeMap<u64, Id>,
     pub(super) next_seq: u64,
     /// That of the next active message to be announced, and how much of it has come.
-    pub(super) head: Option<(Head, usize)>,
+    pub(super) head: Option<(Box<Parcel>, usize)>,
     /// Those in this range are awaited by the sender's flush, and may not be moving yet.
     hastened: std::ops::Range<u64>,
 }
@@ -115,10 +115,11 @@ impl Protocol {
         loan: Option<Loan>,
     ) -> Result<(), Error> {
         self.peers[peer].messages_in.check_turn(seq)?;
-        let head = (kind == Kind::Active).then(|| self.take_head(peer, len)).transpose()?;
-        let credit = head.as_ref().map_or(0, |head| active_cost(head.bytes().len(), 0));
+        let envelope = Envelope { tag, len, sender: EndpointId(peer) };
+        let parcel = (kind == Kind::Active).then(|| self.take_head(envelope)).transpose()?;
+        let credit = parcel.as_ref().map_or(0, |parcel| eager_cost(parcel.shape.size()));
         let (class, cost) =
-            if head.is_some() { (Class::Active, credit) } else { (Class::Announced, 1) };
+            if parcel.is_some() { (Class::Active, credit) } else { (Class::Announced, 1) };
         self.check_credit(peer, class, cost)?;
         self.spend(peer, class, cost, true);
         let remote = Remote {
@@ -130,10 +131,9 @@ impl Protocol {
             done: None,
             attempt: 0,
         };
-        let envelope = Envelope { tag, len, sender: EndpointId(peer) };
         let sync = (kind == Kind::Sync).then_some(seq);
         let message =
-            Message { head, sync, credit, ..Message::new(envelope, Body::Remote(remote)) };
+            Message { parcel, sync, credit, ..Message::new(envelope, Body::Remote(remote)) };
         let message = self.matching.messages.insert(message);
         self.peers[peer].messages_in.add(message);
         self.offer(message);

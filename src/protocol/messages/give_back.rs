@@ -51,14 +51,17 @@ impl Protocol {
         let message = &mut self.matching.messages[id];
         (message.receive, message.claimed) = (None, false);
         let kept = match &message.body {
-            Body::Here(_) | Body::Landed => true,
+            Body::Here(_) | Body::Enclosed | Body::Landed => true,
             Body::Remote(remote) => remote.storage.is_some(),
             Body::Gone(_) => return self.drop_message(id),
         };
-        // An eager message's credit pays for its bytes. An announced one's pays only for its head.
-        let head = message.head.as_ref().map_or(0, |head| Payload::footprint(head.bytes().len()));
-        if kept && message.charged == 0 && message.credit - head <= message.envelope.len {
-            message.charged = MESSAGE_OVERHEAD + message.envelope.len;
+        // An eager message's credit pays for all of it. An announced one's pays only for its head.
+        let head = message.parcel.as_ref().map_or(0, |parcel| parcel.shape.size());
+        let paid =
+            matches!(message.body, Body::Enclosed) || (message.credit > 0 && !message.is_active());
+        if kept && !paid && message.charged == 0 {
+            let unpaid_head = if message.credit == 0 { head } else { 0 };
+            message.charged = MESSAGE_OVERHEAD + unpaid_head + message.envelope.len;
             self.budget.charge_bytes(message.charged);
         }
         self.offer(id);

@@ -3,7 +3,7 @@
 //! Both sides are hashed once for each shape of receive in use, so the cost depends on the number
 //! of shapes and not on the length of the queues.
 
-use super::Head;
+use super::Parcel;
 use super::fetch::Remote;
 use super::lists::{Lists, Pattern};
 use crate::memory::Payload;
@@ -15,7 +15,7 @@ pub(in crate::protocol) struct Message {
     pub envelope: Envelope,
     pub(super) body: Body,
     /// Only an active message has one.
-    pub(super) head: Option<Head>,
+    pub(super) parcel: Option<Box<Parcel>>,
     /// The receive that has matched it.
     pub receive: Option<Id>,
     /// It has no receive, and is out of matching all the same.
@@ -30,6 +30,8 @@ pub(in crate::protocol) struct Message {
 pub(super) enum Body {
     Here(Payload),
     Remote(Remote),
+    /// In its parcel. Such a message leaves the table before it has a receive.
+    Enclosed,
     /// In the buffer of its receive.
     Landed,
     /// Lost since it was claimed.
@@ -39,13 +41,13 @@ pub(super) enum Body {
 impl Message {
     #[inline]
     pub(super) fn new(envelope: Envelope, body: Body) -> Self {
-        let (head, receive, sync) = (None, None, None);
-        Self { envelope, body, head, receive, claimed: false, sync, credit: 0, charged: 0 }
+        let (parcel, receive, sync) = (None, None, None);
+        Self { envelope, body, parcel, receive, claimed: false, sync, credit: 0, charged: 0 }
     }
 
     #[inline]
     pub fn is_active(&self) -> bool {
-        self.head.is_some()
+        self.parcel.is_some()
     }
 
     pub fn is_unexpected(&self) -> bool {
@@ -183,16 +185,12 @@ impl Matching {
         self.posted[usize::from(active)].shapes.iter().map(|(_, count)| count).sum()
     }
 
-    /// Whether just one tagged receive is.
+    /// Takes the only request that is posted for one kind of message.
     #[inline(always)]
-    pub(super) fn has_one_posted(&self) -> bool {
-        matches!(self.posted[0].shapes[..], [(_, 1)])
-    }
-
-    #[inline(always)]
-    pub(super) fn unpost_the_one(&mut self) {
-        self.posted[0].shapes[0].1 = 0;
-        self.posted[0].lists.clear();
+    pub(super) fn unpost_the_one(&mut self, active: bool) {
+        let posted = &mut self.posted[usize::from(active)];
+        posted.shapes.iter_mut().for_each(|(_, count)| *count = 0);
+        posted.lists.clear();
     }
 
     pub fn count_unexpected(&self) -> usize {

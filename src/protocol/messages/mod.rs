@@ -2,30 +2,28 @@
 //! when the receiver has no credit to give, is announced, and moves when it is matched or a flush
 //! needs it.
 //!
-//! An active message is one with a head. It is matched by its id, apart from the tagged ones, and is
+//! An active message is one with a parcel. It is matched by its id, apart from the tagged ones, and is
 //! always claimed before it is received.
 
 mod active;
 mod claim;
 mod early;
-mod early_active;
 mod fetch;
 mod give_back;
-mod head;
 mod lend;
 mod lists;
 mod matching;
+mod parcel;
 mod pull;
 mod receive;
 mod send;
 mod serve;
+mod take_active;
 
-pub use claim::Claimed;
-pub use early_active::ActiveLanding;
 pub(super) use fetch::{Inbound, Verdict};
-pub(crate) use head::Head;
-pub use head::ShortHead;
 pub(super) use matching::Matching;
+pub(super) use parcel::Parcels;
+pub(crate) use parcel::{Parcel, Shape};
 pub(super) use pull::Loan;
 pub use receive::Landing;
 pub(super) use receive::Receive;

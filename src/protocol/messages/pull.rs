@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use ucp_transport::Ticket;
 
+use super::serve::LENT_ABOVE;
 use crate::protocol::jobs::{COPY_CHUNK, Job, PIECE_COST, Progress, Queue};
 use crate::protocol::rails::{Cargo, Checked, Reaches};
 use crate::protocol::{Direction, Id, Protocol};
@@ -44,8 +45,10 @@ impl Protocol {
             return Ok(());
         };
         let Some(done) = remote.done else { return Ok(()) };
+        // Each loan is answered, so short ones would let a peer that never reads queue endless replies.
         let asked = remote.may_borrow && remote.loan.is_none();
-        let loan = loan.filter(|loan| asked && (1..=len - done).contains(&loan.range.end));
+        let loan =
+            loan.filter(|loan| asked && (LENT_ABOVE + 1..=len - done).contains(&loan.range.end));
         let loan = loan.ok_or_else(|| Error::protocol("a loan that does not fit its message"))?;
         remote.loan = Some(Loan { range: done..done + loan.range.end, ..loan });
         self.start_pull(peer, id);

@@ -5,9 +5,9 @@ use std::num::NonZeroU64;
 
 use ucp_transport::{Span, Traits};
 
-use super::Verdict;
 use super::lists::Pattern;
 use super::matching::{Body, Message};
+use super::{Parcel, Verdict};
 use crate::memory::{Held, Owner, Payload};
 use crate::protocol::credit::{Class, eager_cost};
 use crate::protocol::request::Op;
@@ -229,7 +229,8 @@ impl Protocol {
                 let cause = format!("the message has {len} bytes, and the buffer only {room}");
                 Err(Error::new(ErrorKind::Truncated, cause))
             }
-            Body::Here(_) | Body::Landed => return self.finish(id),
+            Body::Here(_) => return self.finish(id),
+            Body::Enclosed | Body::Landed => unreachable!("no receive meets such a message"),
             Body::Remote(remote) if remote.is_moving() => Ok(()),
             Body::Remote(_) => (sized.then(|| self.make_room(len, len)).transpose())
                 .map(|storage| self.start_fetch(message_id, storage)),
@@ -314,7 +315,7 @@ impl Protocol {
             return Value::Nothing;
         };
         if claimed {
-            return Value::Claim(self.describe(id));
+            return Value::Claim(id, envelope);
         }
         if let Some(error) = error {
             let truncated = error.kind() == ErrorKind::Truncated;
@@ -341,11 +342,20 @@ impl Protocol {
     /// Forgets a message that is in no index, and returns its bytes if the library has them all.
     pub(super) fn remove_message(&mut self, id: Id) -> Option<Payload> {
         let payload = self.strip(id, Body::Landed);
-        let message = self.matching.messages.remove(id);
-        let class = if message.is_active() { Class::Active } else { Class::Tagged };
-        self.refund(message.envelope.sender.0, class, message.credit);
-        self.refund_bytes(message.charged);
+        if let Some(parcel) = self.settle_up(id) {
+            self.parcels.recycle(parcel);
+        }
         payload
+    }
+
+    /// Takes a message that has been stripped out of the table and the budget, and returns its parcel.
+    #[inline]
+    pub(super) fn settle_up(&mut self, id: Id) -> Option<Box<Parcel>> {
+        let Message { envelope, parcel, credit, charged, .. } = self.matching.messages.remove(id);
+        let class = if parcel.is_some() { Class::Active } else { Class::Tagged };
+        self.refund(envelope.sender.0, class, credit);
+        self.refund_bytes(charged);
+        parcel
     }
 
     /// Gives a message another body, and parts it from its sender. Returns the bytes that it had.
@@ -366,7 +376,7 @@ impl Protocol {
                     None => self.drop_later(remote.storage.map_or(Owner::Caller, Owner::Buffer)),
                 }
             }
-            Body::Landed | Body::Gone(_) => {}
+            Body::Enclosed | Body::Landed | Body::Gone(_) => {}
         }
         None
     }

@@ -7,9 +7,10 @@ use ucp_transport::{Registrations, Span};
 
 use super::lend::Offer;
 use super::serve::{Announced, Frames};
-use super::{Head, Verdict};
+use super::{Shape, Verdict};
 use crate::memory::Held;
-use crate::protocol::credit::{Class, active_cost, eager_cost};
+use crate::protocol::credit::{Class, eager_cost};
+use crate::protocol::outlet::Outlet;
 use crate::protocol::peer::Peer;
 use crate::protocol::request::Op;
 use crate::protocol::table::enqueue;
@@ -22,8 +23,8 @@ use crate::{Error, ErrorKind, Outcome};
 pub(in crate::protocol) struct Outbound {
     /// Tagged and active, each in the order in which they must be matched.
     queues: [VecDeque<Id>; 2],
-    /// Those of the queued active messages, each with how much of it has gone.
-    heads: BTreeMap<Id, (Head, usize)>,
+    /// Those of the queued active messages, unless they are empty.
+    headers: HashMap<Id, Vec<u8>>,
     pub(super) announced: HashMap<u64, Id>,
     /// The registrations of bytes on loan that have no memory handle.
     pub(super) one_offs: BTreeMap<u64, Box<Registrations>>,
@@ -43,7 +44,12 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Copy)]
 pub(in crate::protocol) enum Send {
-    Queued { tag: u64, kind: Kind },
+    /// With how much of an active message's head has gone.
+    Queued {
+        tag: u64,
+        kind: Kind,
+        sent: usize,
+    },
     Announced(Announced),
 }
 
@@ -81,28 +87,23 @@ impl Outbound {
 impl Peer {
     #[inline(always)]
     fn send_eager_now(&mut self, frame: Frame, bytes: Span<'_>) -> bool {
-        let cost = eager_cost(bytes.len());
-        let sent = bytes.len() <= self.out.traits.eager
+        bytes.len() <= self.out.traits.eager
             && self.is_clear()
             && self.messages_out.is_idle(Kind::Tagged)
-            && cost <= self.credits[Class::Tagged].available
-            && self.out.send_counted(frame, bytes);
-        if sent {
-            self.credits[Class::Tagged].available -= cost;
-        }
-        sent
+            && self.send_on_credit((Class::Tagged, eager_cost(bytes.len())), |out| {
+                out.send(frame, bytes)
+            })
     }
 
-    /// Sends a whole message, and returns whether there was credit and room.
-    #[inline]
-    pub(super) fn send_on_credit<'a>(
+    /// Has `send` send a whole message, and returns whether there was credit and room.
+    #[inline(always)]
+    pub(super) fn send_on_credit(
         &mut self,
-        frame: Frame,
         (class, cost): (Class, usize),
-        spans: impl Iterator<Item = Span<'a>>,
+        send: impl FnOnce(&mut Outlet) -> bool,
     ) -> bool {
         let credit = &mut self.credits[class].available;
-        let sent = cost <= *credit && self.out.send_spans(frame, spans).is_some();
+        let sent = cost <= *credit && send(&mut self.out);
         if sent {
             *credit -= cost;
             self.out.sent += 1;
@@ -120,7 +121,7 @@ impl Protocol {
         {
             return self.leave(Verb::TagSend, peer, data);
         }
-        Posted::Slot(self.queue_send(peer, (tag, Kind::Tagged), None, data))
+        Posted::Slot(self.queue_send(peer, (tag, Kind::Tagged), &[], data))
     }
 
     pub fn tag_send_sync(&mut self, peer: Id, tag: u64, data: Held) -> Id {
@@ -128,7 +129,7 @@ impl Protocol {
         let seq = state.messages_out.next_seq;
         if !data.whole().is_some_and(|bytes| state.send_eager_now(Frame::Sync { seq, tag }, bytes))
         {
-            return self.queue_send(peer, (tag, Kind::Sync), None, data);
+            return self.queue_send(peer, (tag, Kind::Sync), &[], data);
         }
         let op = Op::Send(Send::Announced(Announced::new(seq, Frames::Gone)));
         let id = self.start(Verb::TagSend, Some(peer), data, op);
@@ -152,16 +153,18 @@ impl Protocol {
         &mut self,
         peer: Id,
         (tag, kind): (u64, Kind),
-        head: Option<Head>,
+        header: &[u8],
         data: Held,
     ) -> Id {
         let verb = if kind == Kind::Active { Verb::ActiveSend } else { Verb::TagSend };
         if let Some(error) = self.peers[peer].refusal.clone() {
             return self.refuse(verb, Some(peer), data, error);
         }
-        let id = self.start(verb, Some(peer), data, Op::Send(Send::Queued { tag, kind }));
+        let id = self.start(verb, Some(peer), data, Op::Send(Send::Queued { tag, kind, sent: 0 }));
         let outbound = &mut self.peers[peer].messages_out;
-        outbound.heads.extend(head.map(|head| (id, (head, 0))));
+        if !header.is_empty() {
+            outbound.headers.insert(id, header.to_vec());
+        }
         enqueue(&mut outbound.queues[kind.queue()], id, |id| self.requests.is_pending(*id));
         self.kick(peer);
         id
@@ -169,7 +172,7 @@ impl Protocol {
 
     /// Queues the tagged send that ends a batch, ahead of those that a fence holds for that batch.
     pub(in crate::protocol) fn queue_notice(&mut self, peer: Id, id: Id, tag: u64) {
-        self.requests[id].op = Op::Send(Send::Queued { tag, kind: Kind::Tagged });
+        self.requests[id].op = Op::Send(Send::Queued { tag, kind: Kind::Tagged, sent: 0 });
         let Peer { messages_out, fences, .. } = &mut *self.peers[peer];
         let queue = &mut messages_out.queues[Kind::Tagged.queue()];
         let is_held =
@@ -208,12 +211,14 @@ impl Protocol {
 
     fn depart(&mut self, peer: Id, id: Id) -> Departure {
         let (state, slot) = (&mut *self.peers[peer], &self.requests[id]);
-        let Op::Send(Send::Queued { tag, kind }) = slot.op else { unreachable!("it is queued") };
+        let Op::Send(Send::Queued { tag, kind, sent }) = slot.op else {
+            unreachable!("it is queued")
+        };
         if state.fences.holds(id, slot) {
             return Departure::Waits;
         }
         if kind == Kind::Active {
-            return self.depart_active(peer, id, tag);
+            return self.depart_active(peer, id, tag, sent);
         }
         let (seq, len) = (state.messages_out.next_seq, slot.data.len());
         if len <= state.out.traits.eager {
@@ -225,7 +230,9 @@ impl Protocol {
                 _ => (Frame::Eager { tag }, Departure::Gone),
             };
             let cost = (Class::Tagged, eager_cost(len));
-            if state.send_on_credit(frame, cost, slot.data.spans(0..len)) {
+            if state.send_on_credit(cost, |out| {
+                out.send_spans(frame, slot.data.spans(0..len)).is_some()
+            }) {
                 return departure;
             }
             if !state.credits[Class::Tagged].exhausted {
@@ -235,21 +242,26 @@ impl Protocol {
         self.announce(peer, id, (tag, kind), (Class::Announced, 1))
     }
 
-    fn depart_active(&mut self, peer: Id, id: Id, tag: u64) -> Departure {
+    fn depart_active(&mut self, peer: Id, id: Id, tag: u64, mut sent: usize) -> Departure {
         let (state, data) = (&mut *self.peers[peer], &self.requests[id].data);
-        let (head, mut sent) = state.messages_out.heads.remove(&id).expect("it is queued");
-        let cost = active_cost(head.bytes().len(), 0);
-        let departure = if state.is_short_active(&head, data) {
-            if state.send_active(tag, &head, data) { Departure::Gone } else { Departure::Waits }
+        let header = state.messages_out.headers.remove(&id).unwrap_or_default();
+        let (shape, kind) = (Shape::of(&header, data), Kind::Active);
+        let cost = eager_cost(shape.size());
+        let departure = if state.is_short_active(shape, data) {
+            if state.send_active(tag, &header, data) { Departure::Gone } else { Departure::Waits }
         } else if cost <= state.credits[Class::Active].available
-            && state.send_head(&head, &mut sent)
+            && state.send_head(&header, data, &mut sent)
         {
-            self.announce(peer, id, (tag, Kind::Active), (Class::Active, cost))
+            self.announce(peer, id, (tag, kind), (Class::Active, cost))
         } else {
             Departure::Waits
         };
         if let Departure::Waits = departure {
-            self.peers[peer].messages_out.heads.insert(id, (head, sent));
+            self.requests[id].op = Op::Send(Send::Queued { tag, kind, sent });
+            self.peers[peer]
+                .messages_out
+                .headers
+                .extend((!header.is_empty()).then_some((id, header)));
         }
         departure
     }
@@ -300,7 +312,7 @@ impl Protocol {
     pub(in crate::protocol) fn cancel_send(&mut self, peer: Id, id: Id, error: Error) {
         let slot = &mut self.requests[id];
         let Op::Send(Send::Announced(send)) = slot.op else {
-            self.peers[peer].messages_out.heads.remove(&id);
+            self.peers[peer].messages_out.headers.remove(&id);
             // Those behind it may have the credit that it lacked.
             self.activate(peer);
             return self.fail(id, error);

@@ -126,6 +126,6 @@ impl Protocol {
 }
 
 /// A shorter buffer is not worth the round trip that a loan of its own takes.
-const LENT_ABOVE: usize = 32 << 10;
+pub(super) const LENT_ABOVE: usize = 32 << 10;
 /// What registering counts for in a turn, as so many bytes copied.
 const COST_OF_LENDING: usize = 256 << 10;

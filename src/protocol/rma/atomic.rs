@@ -117,6 +117,10 @@ impl Protocol {
         if atomic.fetches {
             let frame = |slot| Frame::FetchUpdate { slot, name, offset, update };
             atomic.asked = initiator.ask(out, Awaited::Word(id), frame, &[]).is_some();
+            if atomic.asked {
+                // So that a flush or a fence waits for it even if it is aborted.
+                out.count_write();
+            }
             return atomic.asked;
         }
         let sent = out.send_write(atomic.frame(request.epoch), Span::EMPTY);
