@@ -87,7 +87,11 @@ impl<M: Mode> ActiveMessage<M> {
     /// As [`recv`](Self::recv).
     #[inline(always)]
     pub fn recv_into<D: Destination>(self, buffers: D) -> Request<op::ActiveInto<D>, M> {
-        self.receive(buffers, Protocol::receive_active)
+        self.receive(
+            buffers,
+            #[inline(always)]
+            |protocol, parcel, data| protocol.receive_active(parcel, data),
+        )
     }
 
     /// Discards the message. If its parts had not come, its send fails as

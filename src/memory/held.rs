@@ -159,8 +159,12 @@ impl Held {
     }
 
     /// Copies `from` to the front.
-    #[inline]
-    pub(crate) fn fill(&self, mut from: Span<'_>) {
+    #[inline(always)]
+    pub(crate) fn fill(&self, from: Span<'_>) {
+        if self.is_list() { self.scatter(from) } else { _ = self.room_at(0, usize::MAX).fill(from) }
+    }
+
+    fn scatter(&self, mut from: Span<'_>) {
         for mut room in self.rooms(0..from.len()) {
             from = from.part(room.fill(from), usize::MAX);
         }

@@ -69,9 +69,9 @@ fn a_bad_active_message_costs_its_endpoint(case: &Case) {
 /// P8.3.
 fn a_message_out_of_turn_or_a_misfit_costs_its_endpoint(case: &Case) {
     let victim = Victim::new(case.builder().memory_budget(0).max_announced(0));
-    let (len, sync) = (LEN as u64, |seq| SYNC.with(&[seq, 9]));
+    let (len, sync) = (2 * LOAN as u64, |seq| SYNC.with(&[seq, 9]));
     let lent =
-        |len, place| [announce(0, TAG, LEN as u64), LENT.with(&[0, 1, len, place, 8, 1])].concat();
+        |lent, place| [announce(0, TAG, len), LENT.with(&[0, 1, lent, place, 8, 1])].concat();
     let table = [
         ("a synchronous message ahead of its turn", sync(1)),
         ("one with the last number", sync(u64::MAX)),
@@ -86,6 +86,7 @@ fn a_message_out_of_turn_or_a_misfit_costs_its_endpoint(case: &Case) {
         ("a fetch from beyond the end", FETCH.with(&[0, 1, SENT as u64 + 1, 0])),
         ("a fetch from far away", FETCH.with(&[0, 1, u64::MAX, 1])),
         ("a loan of nothing", lent(0, 1)),
+        ("a loan that is not worth its answer", lent(LOAN as u64 - 1, 1)),
         ("a loan longer than its message", lent(len + 1, 1)),
         ("an endless loan", lent(u64::MAX, 1)),
         ("a loan with no ticket", lent(len, 0)),
@@ -98,25 +99,27 @@ fn a_loan_that_cannot_be_read_is_fetched_in_frames(case: &Case) {
     let victim = Victim::new(case.builder());
     let mut peer = victim.admit();
     let receive = peer.endpoint.tag_recv(TAG);
-    peer.lane.send(&announce(0, TAG, LEN as u64));
+    peer.lane.send(&announce(0, TAG, LOAN as u64));
     let attempt = peer.lane.expect(FETCH).words[1];
-    peer.lane.send(&LENT.with(&[0, attempt, LEN as u64, 1, 8, 1]));
+    peer.lane.send(&LENT.with(&[0, attempt, LOAN as u64, 1, 8, 1]));
     let attempt = peer.lane.expect(FETCH).words[1];
-    peer.lane.send(&DATA.carrying(&[0, attempt, 0], &[7; LEN]));
-    assert_eq!(receive.wait().unwrap()[..], [7; LEN]);
+    peer.lane.send(&DATA.carrying(&[0, attempt, 0], &[7; LOAN]));
+    assert_eq!(receive.wait().unwrap()[..], [7; LOAN]);
 }
 
 /// P8.3, L1.
 fn a_loan_must_fit_what_is_left_of_its_message(case: &Case) {
     let victim = Victim::new(direct::builder(case));
-    for (last, expected) in [(3, Ok(vec![7, 7, 1, 1, 1, 2, 2, 2])), (4, Err(ErrorKind::Protocol))] {
+    let (loan, whole) = (LOAN as u64, [&[7; 2][..], &[1; LOAN], &[2; LOAN]].concat());
+    for (last, expected) in [(loan, Ok(whole)), (loan + 1, Err(ErrorKind::Protocol))] {
         let mut peer = victim.admit();
-        let receive = peer.endpoint.tag_recv_into(TAG, vec![0; 8]);
-        peer.lane.send(&announce(0, TAG, 8));
+        let receive = peer.endpoint.tag_recv_into(TAG, vec![0; 2 + 2 * LOAN]);
+        peer.lane.send(&announce(0, TAG, 2 + 2 * loan));
         assert_eq!(peer.lane.expect(FETCH).words, [0, 1, 0, 1]);
-        peer.lane
-            .send(&[DATA.carrying(&[0, 1, 0], &[7; 2]), LENT.with(&[0, 1, 3, 1, 8, 1])].concat());
-        assert_eq!(peer.lane.expect(FETCH).words, [0, 1, 5, 1]);
+        peer.lane.send(
+            &[DATA.carrying(&[0, 1, 0], &[7; 2]), LENT.with(&[0, 1, loan, 1, 8, 1])].concat(),
+        );
+        assert_eq!(peer.lane.expect(FETCH).words, [0, 1, 2 + loan, 1]);
         peer.lane.send(&LENT.with(&[0, 1, last, 1, 8, 2]));
         assert_eq!(receive.wait().map(|it| it.buffer).map_err(|it| it.kind()), expected);
     }
@@ -191,3 +194,6 @@ fn an_absurd_active_message_fails_only_its_receive(case: &Case) {
         victim.assert_unharmed();
     }
 }
+
+/// The shortest that may follow a fetch.
+const LOAN: usize = (32 << 10) + 1;

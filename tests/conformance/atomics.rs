@@ -146,6 +146,15 @@ fn an_interrupted_atomic_is_applied_once_or_as_its_outcome_says<M: Mode>(lab: &L
         let next = a.fetch_atomic(&key, 0, Atomic::Add(10_u64));
         drop(frozen);
         assert_eq!((lab.ok(next), take()), (1, 11));
+
+        // What was sent has been applied when a flush ends.
+        let frozen = lab.freeze(&b.worker);
+        lab.cancel(a.fetch_atomic(&key, 0, add), how);
+        let flush = a.flush();
+        assert!(!flush.is_finished());
+        drop(frozen);
+        lab.ok(flush);
+        assert_eq!(take(), 1);
     }
 
     let _frozen = lab.freeze(&b.worker);

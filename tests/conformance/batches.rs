@@ -181,6 +181,22 @@ fn a_batch_that_does_not_fit_moves_nothing_and_an_empty_one_succeeds<M: Mode>(la
     assert_eq!(a.worker.usage().requests, 0);
 }
 
+/// P2.1, P2.2: one turn copies the last byte, and then finds the deadline passed.
+fn a_batch_whose_bytes_have_all_arrived_is_not_timed_out<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.link(&lab.manual(), &lab.worker());
+    let window = b.expose(b.copy(Store::Library, pattern(1, 64)));
+    lab.resolve(&a, &window.key());
+    let batch = Batch::from_iter([Piece::new(&window.key(), 0, 64)]);
+    match lab.finish(a.get_batch(&batch, vec![BLANK; 64]).timeout(Duration::ZERO)) {
+        Ok(buffer) => assert_same(&buffer, pattern(1, 64)),
+        Err(failure) => {
+            assert_eq!(failure.kind(), ErrorKind::TimedOut);
+            // A device may finish the read while the abort waits for it.
+            assert!(lab.fabric().is_rdma() || failure.into_buffer().unwrap() == [BLANK; 64]);
+        }
+    }
+}
+
 /// Two windows that are reached in different ways, and one batch over all their bytes.
 struct Blocks<M: Mode> {
     windows: [Window<M>; 2],
@@ -348,5 +364,6 @@ conformance!(
     a_batch_that_does_not_fit_moves_nothing_and_an_empty_one_succeeds,
     a_notice_follows_the_last_byte_and_is_covered_by_a_flush_or_close,
     a_batch_that_is_interrupted_at_any_stage_sends_its_notice_only_if_it_succeeds,
+    a_batch_whose_bytes_have_all_arrived_is_not_timed_out,
     a_batch_ends_with_its_buffers_window_or_with_its_endpoint,
 );

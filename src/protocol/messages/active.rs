@@ -32,16 +32,21 @@ impl Peer {
     pub(super) fn send_active(&mut self, id: u64, header: &[u8], data: &Held) -> bool {
         let (shape, header) = (Shape::of(header, data), Span::new(header));
         let (frame, cost) = (Frame::Active { id, shape }, eager_cost(shape.size() + data.len()));
-        self.send_on_credit((Class::Active, cost), |out| match data.whole() {
-            Some(part) => {
-                out.send_list(frame, &[header, Span::new(&part.len().to_le_bytes()), part])
-            }
-            None => {
-                let lens = lens(data);
-                let spans = [header, Span::new(&lens)].into_iter().chain(data.spans(0..data.len()));
-                out.send_spans(frame, spans).is_some()
-            }
-        })
+        self.send_on_credit(
+            (Class::Active, cost),
+            #[inline(always)]
+            |out| match data.whole() {
+                Some(part) => {
+                    out.send_list(frame, &[header, Span::new(&part.len().to_le_bytes()), part])
+                }
+                None => {
+                    let lens = lens(data);
+                    let spans =
+                        [header, Span::new(&lens)].into_iter().chain(data.spans(0..data.len()));
+                    out.send_spans(frame, spans).is_some()
+                }
+            },
+        )
     }
 
     /// Sends the head of a long one from `sent` bytes on, and returns whether all of it has gone.

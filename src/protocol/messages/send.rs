@@ -90,9 +90,11 @@ impl Peer {
         bytes.len() <= self.out.traits.eager
             && self.is_clear()
             && self.messages_out.is_idle(Kind::Tagged)
-            && self.send_on_credit((Class::Tagged, eager_cost(bytes.len())), |out| {
-                out.send(frame, bytes)
-            })
+            && self.send_on_credit(
+                (Class::Tagged, eager_cost(bytes.len())),
+                #[inline(always)]
+                |out| out.send(frame, bytes),
+            )
     }
 
     /// Has `send` send a whole message, and returns whether there was credit and room.

@@ -72,11 +72,12 @@ impl Peer {
         if self.has_direct_access() {
             let Some(route) = self.initiator.routes.get(key.name) else { return false };
             if route.ticket(Direction::Put).is_some() {
-                return bytes.len() <= COPY_CHUNK
-                    && route.key.check(Access::Write, offset, bytes.len()).is_ok()
-                    && (route.direct(Direction::Put, offset, bytes.len())).is_some_and(
-                        |(ticket, at)| self.out.lane.put(ticket, at, bytes, 0).is_ok(),
-                    );
+                let fits = bytes.len() <= COPY_CHUNK
+                    && route.key.check(Access::Write, offset, bytes.len()).is_ok();
+                return match route.direct(Direction::Put, offset, bytes.len()) {
+                    Some((ticket, at)) if fits => self.out.lane.put(ticket, at, bytes, 0).is_ok(),
+                    _ => false,
+                };
             }
             if route.has_rails(Direction::Put) {
                 return false;
@@ -118,7 +119,10 @@ impl Protocol {
         let state = &mut self.peers[peer];
         if state.takes_work() && key.check(direction.access(), offset, data.len()).is_ok() {
             match direction {
-                Direction::Put if data.whole().is_some_and(|it| state.put_now(key, offset, it)) => {
+                Direction::Put
+                    if let Some(bytes) = data.whole()
+                        && state.put_now(key, offset, bytes) =>
+                {
                     return self.leave(Verb::Put, peer, data);
                 }
                 Direction::Get if state.get_now(key, offset, &data) => {

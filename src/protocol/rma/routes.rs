@@ -109,12 +109,18 @@ impl Route {
 }
 
 impl Routes {
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, name: u128) -> Option<&Route> {
         if self.recent.as_ref().is_none_or(|route| route.key.name != name) {
-            self.recent = Some(self.all.get(&name)?.clone());
+            self.switch_to(name)?;
         }
         self.recent.as_ref()
+    }
+
+    #[inline(never)]
+    fn switch_to(&mut self, name: u128) -> Option<()> {
+        self.recent = Some(self.all.get(&name)?.clone());
+        Some(())
     }
 
     pub fn remember(&mut self, route: Route) {

@@ -114,13 +114,22 @@ impl Protocol {
             return Progress::Done(0);
         };
         let (lane, mut spent) = (&mut self.peers[peer].out.lane, 0);
+        let slot = &*slot;
+        let piece_at = |position: usize| {
+            let run = slot.run(position..len.min(position + COPY_CHUNK));
+            let (gate, run) =
+                slot.through_lease(run).map_or((None, run), |(gate, run)| (gate.ticket, run));
+            (gate.unwrap_or(ticket), run, slot.data.span_at(run.local, run.len))
+        };
+        let mut next = piece_at(done);
         let result = loop {
-            let run = slot.run(done..len.min(done + COPY_CHUNK));
-            let (ticket, run) = match slot.through_lease(run) {
-                Some((gate, run)) => (gate.ticket.unwrap_or(ticket), run),
-                None => (ticket, run),
-            };
-            let (bytes, at) = (slot.data.span_at(run.local, run.len), run.remote as u64);
+            let (ticket, run, bytes) = next;
+            if done + bytes.len() < len {
+                next = piece_at(done + bytes.len());
+                lane.prefetch(&next.0, next.1.remote as u64);
+                next.2.prefetch();
+            }
+            let at = run.remote as u64;
             let result = match direction {
                 Direction::Put => lane.put(&ticket, at, bytes, len),
                 Direction::Get => lane.get(&ticket, at, slot.data.room_at(run.local, run.len), len),

@@ -126,6 +126,9 @@ pub trait Lane: Send {
         Err(Denied::Unavailable(io::ErrorKind::Unsupported.into()))
     }
 
+    /// Says where the get or put after the next one will start.
+    fn prefetch(&mut self, _ticket: &Ticket, _offset: u64) {}
+
     /// Updates a word of the peer's memory, atomically for every processor, and returns what it was.
     /// None if the word is not aligned.
     fn update(

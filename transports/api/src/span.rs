@@ -56,6 +56,17 @@ impl<'a> Span<'a> {
         Self { ptr: self.ptr.wrapping_add(offset), len: max.min(self.len - offset), ..self }
     }
 
+    /// Starts to bring the first bytes into the cache. Begun a piece ahead, that hides the walk of the
+    /// page tables, which is a quarter of the time that a cold 4 KiB takes to copy.
+    #[inline]
+    pub fn prefetch(self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch has no effect that a program can see.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(self.ptr.cast(), std::arch::x86_64::_MM_HINT_T0);
+        }
+    }
+
     /// Appends a copy of the bytes to `vec`.
     #[inline]
     pub fn append_to(self, vec: &mut Vec<u8>) {

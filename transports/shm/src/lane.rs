@@ -256,6 +256,10 @@ impl Lane for ShmLane {
         self.remote.write(&self.link, to, (offset, from.len()), fill)
     }
 
+    fn prefetch(&mut self, ticket: &Ticket, offset: u64) {
+        self.remote.prefetch(ticket, offset);
+    }
+
     fn update(&mut self, at: &Ticket, offset: u64, update: &Update) -> Result<Option<u64>, Denied> {
         self.receive_arena(at)?;
         self.remote.write(&self.link, at, (offset, update.size()), |mut word| word.update(update))

@@ -105,6 +105,17 @@ impl Remote {
     }
 
     #[inline]
+    pub fn prefetch(&self, ticket: &Ticket, offset: u64) {
+        let arena = Place::of(ticket).arena;
+        if let Some(Ok(at)) =
+            (arena != 0).then(|| self.locate(arena, ticket.address.wrapping_add(offset), 0))
+        {
+            // SAFETY: there are no bytes.
+            unsafe { Span::from_raw(at, 0) }.prefetch();
+        }
+    }
+
+    #[inline]
     fn locate(&self, arena: u32, address: u64, len: usize) -> Result<*mut u8, Denied> {
         let inside = |size| address.checked_add(len as u64).is_some_and(|end| end <= size as u64);
         match self.arenas.iter().find(|(known, _)| *known == arena) {
