@@ -3,7 +3,7 @@
 use ucp::{ErrorKind, Outcome};
 
 use crate::direct;
-use crate::frames::{LEN, SENT, TAG, assert_each_costs};
+use crate::frames::{SENT, TAG, assert_each_costs};
 use crate::harness::case::{Case, Transport};
 use crate::harness::{Test, fails_as};
 use crate::victim::Victim;

@@ -90,9 +90,10 @@ fn revoking_the_window_of_one_range_ends_the_request<M: Mode>(lab: &Lab<M>) {
         let posted = a.tag_recv_into(2, list());
         let transfers = [a.tag_send_sync(3, list()), a.get(&target.key(), 0, list())];
         overwrite(lab.ok(window.revoke()));
-        for receive in [landed, parts, posted] {
+        for receive in [landed, posted] {
             lab.fails(receive, ErrorKind::Revoked);
         }
+        lab.fails(parts, ErrorKind::Revoked);
         lab.fails(read, ErrorKind::Revoked);
         for transfer in transfers {
             lab.fails(transfer, ErrorKind::Revoked);

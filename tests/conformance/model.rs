@@ -204,7 +204,7 @@ fn each_claimed_message_arrives_as_its_send_says_whatever_is_aborted<M: Mode>(la
         let (a, b) = lab.pair_with(|it| it.memory_budget(budget).max_announced(0));
         let mut random = lab.random(round);
         let (mut lens, mut sends, mut receives) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut claims, mut taken) = (Vec::new(), Vec::new());
+        let (mut claims, mut taken, mut active) = (Vec::new(), Vec::new(), Vec::new());
         let (mut outcomes, mut arrived, mut rejected) = (vec![], BTreeSet::new(), BTreeSet::new());
         let mut settle = |n: usize, result: Result<_, ucp::Failure<_>>| {
             outcomes.push((n, result.as_ref().err().map(|failure| failure.outcome())));
@@ -244,15 +244,19 @@ fn each_claimed_message_arrives_as_its_send_says_whatever_is_aborted<M: Mode>(la
                 }
                 11..13 if let Some(message) = taken.pop() => {
                     let into = b.blanks(store, &cuts(step, message.total_len()));
-                    receives.push((number(&message), message.recv_into(into)));
+                    active.push((number(&message), message.recv_into(into)));
                 }
                 13 if random.u8(..4) == 0 => {
                     claims.pop();
                     rejected.extend(taken.pop().as_ref().map(number));
                 }
-                14..17 if !receives.is_empty() => {
-                    let (n, receive) = receives.swap_remove(random.usize(..receives.len()));
-                    if let Some(Ok(received)) = lab.interrupt(receive, how) {
+                14..17 if !(receives.is_empty() && active.is_empty()) => {
+                    let at = random.usize(..receives.len() + active.len());
+                    let (n, result) = match at.checked_sub(receives.len()) {
+                        None => (receives[at].0, lab.interrupt(receives.swap_remove(at).1, how)),
+                        Some(at) => (active[at].0, lab.interrupt(active.swap_remove(at).1, how)),
+                    };
+                    if let Some(Ok(received)) = result {
                         note(n, &joined(&received.buffer), &lens);
                     }
                 }
@@ -260,20 +264,21 @@ fn each_claimed_message_arrives_as_its_send_says_whatever_is_aborted<M: Mode>(la
                 _ => _ = if random.bool() { &a } else { &b }.worker.progress(),
             }
         }
-        drop((receives, claims));
+        drop((receives, active, claims));
         rejected.extend(taken.drain(..).map(|message| number(&message)));
         let close = a.close();
         lab.until(|| {
             let was_closed = b.is_closed();
             let active = b.worker.am_recv(1).test().map(Result::unwrap);
-            let receive = active.map(|it| (number(&it), it.recv_into(vec![0; MAX_LEN])));
+            let receive =
+                active.map(|it| (number(&it), lab.finish(it.recv_into(vec![0; MAX_LEN]))));
             let Some((n, receive)) = receive.or_else(|| {
                 let claim = b.try_tag_claim(TagPattern::ANY)?;
-                Some((claim.envelope().tag as usize, claim.recv_into(vec![0; MAX_LEN])))
+                Some((claim.envelope().tag as usize, lab.finish(claim.recv_into(vec![0; MAX_LEN]))))
             }) else {
                 return was_closed;
             };
-            match lab.finish(receive) {
+            match receive {
                 Ok(received) => note(n, received.bytes(), &lens),
                 result => drop(failed(result, ErrorKind::AbortedByPeer)),
             }

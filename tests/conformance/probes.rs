@@ -237,10 +237,16 @@ fn only_what_is_unmatched_is_aborted_on_request<M: Mode>(lab: &Lab<M>) {
         matched.abort_if_unmatched();
         lab.assert_pending(&matched, &a);
         let into = vec![BLANK; bytes.len()];
-        let receive =
-            if kind == 3 { lab.ok(take).recv_into(into) } else { lab.ok(claim).recv_into(into) };
-        receive.abort_if_unmatched();
-        assert_same(lab.ok(receive).bytes(), lab.ok(matched));
+        let received = if kind == 3 {
+            let receive = lab.ok(take).recv_into(into);
+            receive.abort_if_unmatched();
+            lab.ok(receive)
+        } else {
+            let receive = lab.ok(claim).recv_into(into);
+            receive.abort_if_unmatched();
+            lab.ok(receive)
+        };
+        assert_same(received.bytes(), lab.ok(matched));
     }
 
     let read = b.stream_recv(vec![0]);
