@@ -3,7 +3,7 @@
 use ucp::{ErrorKind, Outcome};
 
 use crate::direct;
-use crate::frames::{SENT, TAG, assert_each_costs};
+use crate::frames::{LEN, SENT, TAG, assert_each_costs};
 use crate::harness::case::{Case, Transport};
 use crate::harness::{Test, fails_as};
 use crate::victim::Victim;
@@ -69,7 +69,7 @@ fn a_bad_active_message_costs_its_endpoint(case: &Case) {
 /// P8.3.
 fn a_message_out_of_turn_or_a_misfit_costs_its_endpoint(case: &Case) {
     let victim = Victim::new(case.builder().memory_budget(0).max_announced(0));
-    let (len, sync) = (2 * LOAN as u64, |seq| SYNC.with(&[seq, 9]));
+    let (len, sync) = (LEN as u64, |seq| SYNC.with(&[seq, 9]));
     let lent =
         |lent, place| [announce(0, TAG, len), LENT.with(&[0, 1, lent, place, 8, 1])].concat();
     let table = [
@@ -86,8 +86,8 @@ fn a_message_out_of_turn_or_a_misfit_costs_its_endpoint(case: &Case) {
         ("a fetch from beyond the end", FETCH.with(&[0, 1, SENT as u64 + 1, 0])),
         ("a fetch from far away", FETCH.with(&[0, 1, u64::MAX, 1])),
         ("a loan of nothing", lent(0, 1)),
-        ("a loan that is not worth its answer", lent(LOAN as u64 - 1, 1)),
-        ("a loan longer than its message", lent(len + 1, 1)),
+        ("a loan that is not worth its answer", lent(len, 1)),
+        ("a loan longer than its message", lent(LOAN as u64, 1)),
         ("an endless loan", lent(u64::MAX, 1)),
         ("a loan with no ticket", lent(len, 0)),
     ];
