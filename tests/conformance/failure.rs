@@ -50,10 +50,14 @@ fn what_had_arrived_is_read_before_the_failure_is_reported<M: Mode>(lab: &Lab<M>
     let (a, b) = lab.staged();
     let await_arrival = lab.prepare_arrival(&a, &b);
     let frozen = lab.freeze(&b.worker);
-    for n in 0..300 {
-        a.tag_send(1, pattern(n, 50)).detach();
-    }
-    lab.ok(a.stream_send(b"last words"));
+    // They leave together. One by one, TCP would keep most back until the first had been acknowledged.
+    let obstacle = a.get(&unknown_key(), 0, vec![0]);
+    a.fence();
+    let sends: Vec<_> = (0..300).map(|n| a.tag_send(1, pattern(n, 50))).collect();
+    let last = a.stream_send(b"last words");
+    drop(obstacle);
+    sends.into_iter().for_each(|send| _ = lab.ok(send));
+    lab.ok(last);
     await_arrival();
     a.force_close();
     // A reply to an endpoint that is gone must not cost what is still to be read.
