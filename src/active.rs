@@ -72,7 +72,7 @@ impl<M: Mode> ActiveMessage<M> {
     /// abort it starts again.
     pub fn recv(self) -> Request<op::Parts, M> {
         match self.allocate() {
-            Ok(parts) => self.receive(parts, Protocol::receive_active),
+            Ok(parts) => self.receive(parts, in_a_slot),
             Err(error) => self.receive(Vec::new(), |protocol, parcel, _| {
                 Posted::Slot(protocol.refuse_active(parcel, error))
             }),
@@ -90,7 +90,13 @@ impl<M: Mode> ActiveMessage<M> {
         self.receive(
             buffers,
             #[inline(always)]
-            |protocol, parcel, data| protocol.receive_active(parcel, data),
+            |protocol, parcel, data| {
+                if D::ANCHORED {
+                    in_a_slot(protocol, parcel, data)
+                } else {
+                    protocol.receive_active(parcel, data)
+                }
+            },
         )
     }
 
@@ -244,6 +250,11 @@ impl<M: Mode> GenericWorker<M> {
     pub fn am_queue(&self, id: u64) -> ActiveQueue<M> {
         ActiveQueue { from: Some(Senders::Any(self.clone())), id, next: None }
     }
+}
+
+/// Lists and window ranges need one from the start.
+fn in_a_slot<T>(protocol: &mut Protocol, parcel: Box<Parcel>, data: Held) -> Posted<T> {
+    Posted::Slot(protocol.receive_parcel(parcel, data))
 }
 
 #[inline(always)]

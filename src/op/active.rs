@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 
 use super::sealed::{Conclude, Restorer, Taker};
 use super::{Operation, ReceiveInto, Yields, error, received};
-use crate::engine::{Engine, Handle};
-use crate::protocol::{Ending, Posted};
+use crate::engine::Handle;
+use crate::protocol::{Ending, Landing, Posted};
 use crate::{ActiveMessage, Buffer, Destination, Error, Failure, Mode, Received};
 
 /// A wait for an active message: `Result<ActiveMessage, Error>`.
@@ -53,48 +53,66 @@ impl Conclude for Active {
 #[derive(Debug)]
 pub struct ActiveInto<D>(PhantomData<fn() -> D>);
 
+impl<D: Destination> Operation for ActiveInto<D> {}
+
+impl<D> Yields for ActiveInto<D> {
+    type Buffer = D;
+    type Brief = usize;
+    type Output<M: Mode> = Result<Received<D>, Failure<D>>;
+}
+
+impl<D: Destination> Conclude for ActiveInto<D> {
+    const RECEIVES: bool = true;
+
+    fn restore(Restorer(protocol, data): Restorer<'_>, parked: usize) -> Posted<usize> {
+        let parcel = protocol.unpark_active(parked);
+        Posted::Slot(protocol.receive_parcel(parcel, data))
+    }
+
+    #[inline(always)]
+    fn succeed<M: Mode>(buffer: D, parked: usize, worker: Option<Handle<M>>) -> Self::Output<M> {
+        match worker.expect("it receives").enter(|engine| engine.protocol.consume_active(parked)) {
+            Some(envelope) => Ok(received(buffer, envelope)),
+            None => Err(Failure::new(Error::forked(), Ok(buffer))),
+        }
+    }
+
+    fn conclude<M: Mode>(
+        buffer: Option<D>,
+        ending: Ending,
+        _: Option<&Handle<M>>,
+    ) -> Self::Output<M> {
+        ReceiveInto::conclude::<M>(buffer, ending, None)
+    }
+}
+
 /// The receive of an active message's parts: `Result<Vec<Buffer>, Error>`.
 #[derive(Debug)]
 pub enum Parts {}
 
-/// Each yields what a tagged receive into its buffer would, after `$then`.
-macro_rules! receives {
-    ($(impl$(<$d:ident>)? for $name:ty: $buffer:ty => $output:ty = |$result:ident| $then:expr;)*) => {$(
-        impl$(<$d: Destination>)? Operation for $name {}
+impl Operation for Parts {}
 
-        impl$(<$d>)? Yields for $name {
-            type Buffer = $buffer;
-            type Brief = usize;
-            type Output<M: Mode> = $output;
-        }
-
-        impl$(<$d: Destination>)? Conclude for $name {
-            const RECEIVES: bool = true;
-
-            fn restore(Restorer(protocol, data): Restorer<'_>, parked: usize) -> Posted<Self::Brief> {
-                let parcel = protocol.unpark_active(parked);
-                Posted::Slot(protocol.receive_parcel(parcel, data))
-            }
-
-            #[inline(always)]
-            fn succeed<M: Mode>(buffer: $buffer, parked: usize, worker: Option<Handle<M>>) -> Self::Output<M> {
-                let consume = |engine: &mut Engine| engine.protocol.consume_active(parked);
-                let $result = match worker.expect("it receives").enter(consume) {
-                    Some(envelope) => Ok(received(buffer, envelope)),
-                    None => Err(Failure::new(Error::forked(), Ok(buffer))),
-                };
-                $then
-            }
-
-            fn conclude<M: Mode>(buffer: Option<$buffer>, ending: Ending, _: Option<&Handle<M>>) -> Self::Output<M> {
-                let $result = ReceiveInto::conclude::<M>(buffer, ending, None);
-                $then
-            }
-        }
-    )*};
+impl Yields for Parts {
+    type Buffer = Vec<Buffer>;
+    type Brief = Landing;
+    type Output<M: Mode> = Result<Vec<Buffer>, Error>;
 }
 
-receives! {
-    impl<D> for ActiveInto<D>: D => Result<Received<D>, Failure<D>> = |result| result;
-    impl for Parts: Vec<Buffer> => Result<Vec<Buffer>, Error> = |result| Ok(result?.buffer);
+impl Conclude for Parts {
+    #[inline]
+    fn take(Taker(protocol, id): Taker<'_>) -> Option<Landing> {
+        protocol.take_landed(id)
+    }
+
+    fn succeed<M: Mode>(parts: Vec<Buffer>, _: Landing, _: Option<Handle<M>>) -> Self::Output<M> {
+        Ok(parts)
+    }
+
+    fn conclude<M: Mode>(
+        parts: Option<Vec<Buffer>>,
+        ending: Ending,
+        _: Option<&Handle<M>>,
+    ) -> Self::Output<M> {
+        Ok(ReceiveInto::conclude::<M>(parts, ending, None)?.buffer)
+    }
 }

@@ -33,7 +33,7 @@ impl Protocol {
             (Op::StreamSend(_), _, Some(peer)) => self.cancel_stream_send(peer, id, error),
             (Op::StreamReceive(_), _, Some(peer)) => self.cancel_stream_receive(peer, id, error),
             (Op::Transfer(_), _, Some(peer)) => self.cancel_transfer(peer, id, error),
-            (&Op::Atomic(atomic), ..) => self.cancel_atomic(id, atomic, error),
+            (&Op::Atomic(atomic), _, Some(peer)) => self.cancel_atomic(peer, id, atomic, error),
             (Op::Group, ..) => self.cancel_group(id, error),
             (&Op::Notifying(notice), _, Some(peer)) => {
                 self.cancel_notifying(peer, (id, notice), error)

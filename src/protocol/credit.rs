@@ -62,6 +62,12 @@ pub(super) fn eager_cost(len: usize) -> usize {
     MESSAGE_OVERHEAD + Payload::footprint(len)
 }
 
+/// The same for an active message, which has a box however few its bytes.
+#[inline]
+pub(super) fn active_cost(size: usize) -> usize {
+    eager_cost(size.max(MESSAGE_OVERHEAD))
+}
+
 /// One endpoint's credit, in both directions.
 #[derive(Default)]
 pub(super) struct Credits {

@@ -137,6 +137,7 @@ fn an_interrupted_atomic_is_applied_once_or_as_its_outcome_says<M: Mode>(lab: &L
     let kept = a.fetch_atomic(&key, 0, add);
     let b = lab.answer(pending);
     assert_eq!((lab.ok(kept), take()), (0, 1));
+    assert!(a.flush().is_finished(), "its reply has left nothing to confirm");
 
     for how in How::ALL {
         let frozen = lab.freeze(&b.worker);

@@ -6,7 +6,7 @@ use ucp_transport::{Span, SpanMut};
 use super::matching::{Body, Message};
 use super::{Kind, Parcel, Shape};
 use crate::memory::Held;
-use crate::protocol::credit::{Class, eager_cost};
+use crate::protocol::credit::{Class, active_cost};
 use crate::protocol::peer::Peer;
 use crate::protocol::service::Step;
 use crate::protocol::wire::Frame;
@@ -31,7 +31,7 @@ impl Peer {
     #[inline(always)]
     pub(super) fn send_active(&mut self, id: u64, header: &[u8], data: &Held) -> bool {
         let (shape, header) = (Shape::of(header, data), Span::new(header));
-        let (frame, cost) = (Frame::Active { id, shape }, eager_cost(shape.size() + data.len()));
+        let (frame, cost) = (Frame::Active { id, shape }, active_cost(shape.size() + data.len()));
         self.send_on_credit(
             (Class::Active, cost),
             #[inline(always)]
@@ -96,7 +96,7 @@ impl Protocol {
         size: usize,
     ) -> Result<Step, Error> {
         let parcel = self.read_active(peer, id, shape, size, true)?;
-        let (envelope, order, credit) = (parcel.envelope, parcel.order, eager_cost(size));
+        let (envelope, order, credit) = (parcel.envelope, parcel.order, active_cost(size));
         let message =
             Message { parcel: Some(parcel), credit, ..Message::new(envelope, Body::Enclosed) };
         let message = self.matching.messages.insert_as(order, message);
@@ -119,7 +119,7 @@ impl Protocol {
         {
             return Err(bad());
         }
-        self.check_credit(peer, Class::Active, eager_cost(size))?;
+        self.check_credit(peer, Class::Active, active_cost(size))?;
         let (state, len) = (&mut *self.peers[peer], size - shape.size());
         let mut parcel = self.parcels.blank(shape, size, &mut self.recycler);
         parcel.envelope = Envelope { tag: id, len, sender: EndpointId(peer) };
@@ -130,7 +130,7 @@ impl Protocol {
         }
         state.closing.received += 1;
         state.counts.add(Verb::TagReceive, len);
-        self.spend(peer, Class::Active, eager_cost(size), kept);
+        self.spend(peer, Class::Active, active_cost(size), kept);
         Ok(parcel)
     }
 

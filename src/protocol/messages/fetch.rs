@@ -8,7 +8,7 @@ use super::lists::Pattern;
 use super::matching::{Body, Matching, Message};
 use super::{Kind, Loan, Parcel, Receive};
 use crate::memory::{Lodging, Payload};
-use crate::protocol::credit::{Class, MESSAGE_OVERHEAD, eager_cost};
+use crate::protocol::credit::{Class, MESSAGE_OVERHEAD, active_cost};
 use crate::protocol::request::Op;
 use crate::protocol::service::Step;
 use crate::protocol::slots::Slots;
@@ -117,7 +117,7 @@ impl Protocol {
         self.peers[peer].messages_in.check_turn(seq)?;
         let envelope = Envelope { tag, len, sender: EndpointId(peer) };
         let parcel = (kind == Kind::Active).then(|| self.take_head(envelope)).transpose()?;
-        let credit = parcel.as_ref().map_or(0, |parcel| eager_cost(parcel.shape.size()));
+        let credit = parcel.as_ref().map_or(0, |parcel| active_cost(parcel.shape.size()));
         let (class, cost) =
             if parcel.is_some() { (Class::Active, credit) } else { (Class::Announced, 1) };
         self.check_credit(peer, class, cost)?;

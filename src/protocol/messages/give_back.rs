@@ -47,7 +47,7 @@ impl Protocol {
     }
 
     /// Offers a message that has lost its receive or its claim.
-    pub fn match_again(&mut self, id: Id) {
+    pub(super) fn match_again(&mut self, id: Id) {
         let message = &mut self.matching.messages[id];
         (message.receive, message.claimed) = (None, false);
         let kept = match &message.body {

@@ -194,7 +194,7 @@ impl Protocol {
         }
     }
 
-    pub(super) fn pair(&mut self, id: Id, message: Id) {
+    fn pair(&mut self, id: Id, message: Id) {
         let slot = &mut self.requests[id];
         let Op::Receive(Receive::Posted(pattern)) = slot.op else { unreachable!("it is posted") };
         if slot.verb == Verb::TagReceive {

@@ -9,7 +9,7 @@ use super::lend::Offer;
 use super::serve::{Announced, Frames};
 use super::{Shape, Verdict};
 use crate::memory::Held;
-use crate::protocol::credit::{Class, eager_cost};
+use crate::protocol::credit::{Class, active_cost, eager_cost};
 use crate::protocol::outlet::Outlet;
 use crate::protocol::peer::Peer;
 use crate::protocol::request::Op;
@@ -248,7 +248,7 @@ impl Protocol {
         let (state, data) = (&mut *self.peers[peer], &self.requests[id].data);
         let header = state.messages_out.headers.remove(&id).unwrap_or_default();
         let (shape, kind) = (Shape::of(&header, data), Kind::Active);
-        let cost = eager_cost(shape.size());
+        let cost = active_cost(shape.size());
         let departure = if state.is_short_active(shape, data) {
             if state.send_active(tag, &header, data) { Departure::Gone } else { Departure::Waits }
         } else if cost <= state.credits[Class::Active].available

@@ -1,7 +1,7 @@
 //! Taking an active message from its queue, and receiving it.
 //!
-//! An eager one needs no slot for either, and no place in the table if it is taken straight from the
-//! lane. A request that has ended so has the number under which its parcel is parked.
+//! An eager one needs no slot to be taken, or received into one buffer, and no place in the table if it
+//! is taken straight from the lane. A request that has ended so has the number under which its parcel is parked.
 
 use ucp_transport::{Incoming, Span};
 

@@ -117,10 +117,6 @@ impl Protocol {
         if atomic.fetches {
             let frame = |slot| Frame::FetchUpdate { slot, name, offset, update };
             atomic.asked = initiator.ask(out, Awaited::Word(id), frame, &[]).is_some();
-            if atomic.asked {
-                // So that a flush or a fence waits for it even if it is aborted.
-                out.count_write();
-            }
             return atomic.asked;
         }
         let sent = out.send_write(atomic.frame(request.epoch), Span::EMPTY);
@@ -135,7 +131,19 @@ impl Protocol {
         self.finish(id);
     }
 
-    pub(in crate::protocol) fn cancel_atomic(&mut self, id: Id, atomic: Atomic, error: Error) {
+    pub(in crate::protocol) fn cancel_atomic(
+        &mut self,
+        peer: Id,
+        id: Id,
+        atomic: Atomic,
+        error: Error,
+    ) {
+        if atomic.asked && self.peers[peer].is_open() {
+            // No reply is awaited any more, so a flush or a fence waits for this instead. It is counted,
+            // and names no message.
+            self.queue_control(peer, Frame::Withdraw { seq: u64::MAX });
+            self.peers[peer].out.count_write();
+        }
         self.fail(
             id,
             error.having(if atomic.asked { Outcome::Unknown } else { Outcome::Withdrawn }),

@@ -66,7 +66,7 @@ impl Protocol {
         self.activate(peer);
     }
 
-    /// It is too late to stop a batch whose bytes have all arrived, unless its endpoint is ending.
+    /// It is too late to stop a batch whose notice has been posted, unless its endpoint is ending.
     pub(in crate::protocol) fn cancel_notifying(
         &mut self,
         peer: Id,

@@ -123,7 +123,6 @@ impl Protocol {
         word: (u128, usize),
         update: &Update,
     ) -> Result<(), Error> {
-        self.peers[peer].closing.received += 1;
         let reply =
             self.apply(word, update, true).map_or_else(|it| Reply::Refused(Some(it)), Reply::Word);
         self.owe(peer, slot, 0, (reply, 0))
