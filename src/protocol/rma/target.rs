@@ -54,7 +54,6 @@ impl Reading {
                 range = ranges.next()?.clone();
             }
             let span = entry.span_at(range.start, range.len().min(room));
-            span.prefetch();
             (range.start, room) = (range.start + span.len(), room - span.len());
             (!span.is_empty()).then_some(span)
         });
