@@ -1,20 +1,34 @@
-//! Lists everything that `sys.rs` declares, as calls of four macros that each test defines:
+//! Lists everything that each `sys.rs` declares, as calls of four macros that each test defines:
 //! `structure!(name, extent)`, `field!(struct, name)`, `constant!(name[, flags])` and
-//! `function!(name, type, _ ..)`, with a `_` for each parameter. An item of a kind that it does not
-//! know fails the build.
+//! `function!(name[@ version], type, _ ..)`, with a `_` for each parameter. An item of a kind that
+//! it does not know fails the build.
 
 use std::{env, fs, path::Path};
 
 use quote::{ToTokens, quote};
 use syn::parse::{Parse, ParseStream, Parser};
-use syn::{Attribute, Field, Ident, Item, Macro, Result, ReturnType, Token, Type};
+use syn::{Attribute, Field, Ident, Item, LitStr, Macro, Result, ReturnType, Token, Type};
 
-const SYS: &str = "../src/ibv/sys.rs";
+const SOURCES: [(&str, &str); 2] = [
+    ("verbs.rs", "../../transports/verbs/src/ibv/sys.rs"),
+    ("fabric.rs", "../../transports/fabric/src/ofi/sys.rs"),
+];
+
+/// Newer headers add fields at the ends of these, and `sys.rs` leaves room for them.
+const ROOMY: [&str; 2] = ["ibv_port_attr", "fi_cq_err_entry"];
 
 fn main() -> Result<()> {
-    println!("cargo::rerun-if-changed={SYS}");
+    for (list, source) in SOURCES {
+        println!("cargo::rerun-if-changed={source}");
+        let path = Path::new(&env::var_os("OUT_DIR").unwrap()).join(list);
+        fs::write(path, format!("{{\n{}}}", declarations(source)?)).unwrap();
+    }
+    Ok(())
+}
+
+fn declarations(source: &str) -> Result<String> {
     let mut calls = String::new();
-    for item in syn::parse_file(&fs::read_to_string(SYS).expect(SYS))?.items {
+    for item in syn::parse_file(&fs::read_to_string(source).expect(source))?.items {
         calls += &match &item {
             Item::Use(_) => continue,
             Item::Const(it) => constant(&it.ident.to_string()),
@@ -28,18 +42,16 @@ fn main() -> Result<()> {
                 Some(name) if name == "functions" => {
                     functions.parse2(it.mac.parse_body_with(only_rule)?.tokens)?
                 }
-                _ => unknown(&item),
+                _ => unknown(source, &item),
             },
-            _ => unknown(&item),
+            _ => unknown(source, &item),
         };
     }
-    let path = Path::new(&env::var_os("OUT_DIR").unwrap()).join("declarations.rs");
-    fs::write(path, format!("{{\n{calls}}}")).unwrap();
-    Ok(())
+    Ok(calls)
 }
 
-fn unknown(item: &Item) -> ! {
-    panic!("build.rs has no check for this item of {SYS}: {}", item.to_token_stream())
+fn unknown(source: &str, item: &Item) -> ! {
+    panic!("build.rs has no check for this item of {source}: {}", item.to_token_stream())
 }
 
 /// Adds the type that has the constant in `rdma-sys`, if it is a flag.
@@ -80,8 +92,7 @@ fn plain(input: ParseStream) -> Result<String> {
     while !input.is_empty() {
         input.call(Attribute::parse_outer)?;
         let (name, fields): (Ident, syn::FieldsNamed) = (input.parse()?, input.parse()?);
-        // Newer headers add fields at its end, and sys.rs leaves room for them.
-        let extent = if name == "ibv_port_attr" { "Roomy" } else { "Whole" };
+        let extent = if ROOMY.iter().any(|it| name == it) { "Roomy" } else { "Whole" };
         calls += &structure(&name, extent, &fields.named);
     }
     Ok(calls)
@@ -100,10 +111,11 @@ fn only_rule(input: ParseStream) -> Result<Macro> {
     body.parse()
 }
 
-/// Parses `name(type, ..) -> type; ..`.
+/// Parses `["version"] name(type, ..) -> type; ..`.
 fn functions(input: ParseStream) -> Result<String> {
     let mut calls = String::new();
     while !input.is_empty() {
+        let version = input.parse::<Option<LitStr>>()?.map(|it| quote!(@ #it));
         let name: Ident = input.parse()?;
         let list;
         syn::parenthesized!(list in input);
@@ -111,7 +123,8 @@ fn functions(input: ParseStream) -> Result<String> {
         let result: ReturnType = input.parse()?;
         input.parse::<Token![;]>()?;
         let pointer = quote!(unsafe extern "C" fn(#parameters) #result);
-        calls += &format!("function!({name}, {pointer}, {});\n", "_ ".repeat(parameters.len()));
+        let (symbol, blanks) = (quote!(#name #version), "_ ".repeat(parameters.len()));
+        calls += &format!("function!({symbol}, {pointer}, {blanks});\n");
     }
     Ok(calls)
 }

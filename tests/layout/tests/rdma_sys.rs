@@ -1,8 +1,8 @@
-//! Compares the declarations with those of `rdma-sys`, which has the types of the fields as well.
+//! Compares the verbs declarations with those of `rdma-sys`, which has the types of the fields as well.
 
 use std::{alloc::Layout, ffi::*};
 
-use ucp_verbs_layout::{Extent, field_of, name_of, sys, sys::*};
+use ucp_layout::{Extent, field_of, name_of, verbs as sys, verbs::*};
 
 /// The constants of `rdma-sys`, which keeps each enum apart, in one namespace.
 mod constants {
@@ -76,7 +76,7 @@ fn the_declarations_match_rdma_sys() {
             compare!(stringify!($name), name_of::<$type>(), ==, name_of_value(theirs))
         }};
     }
-    include!(concat!(env!("OUT_DIR"), "/declarations.rs"));
+    include!(concat!(env!("OUT_DIR"), "/verbs.rs"));
     assert!(wrong.is_empty(), "\n{}", wrong.join("\n"));
 }
 

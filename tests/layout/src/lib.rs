@@ -1,14 +1,21 @@
-//! Checks the verbs transport's `sys.rs` against the C headers and against the `rdma-sys` crate.
+//! Checks the `sys.rs` of the verbs and libfabric transports against the C headers, the first also
+//! against the `rdma-sys` crate, and the second against the symbols of the installed library.
 //!
 //! `build.rs` reads the list of declarations from `sys.rs`, so a new one is checked as it is added.
-//! `cargo test` needs Debian's `libibverbs-dev`, `librdmacm-dev`, `libclang-dev` and `pkg-config`.
+//! `cargo test` needs Debian's `libfabric-dev`, `libibverbs-dev`, `librdmacm-dev`, `libclang-dev`
+//! and `pkg-config`.
 
 use std::any::type_name;
 
 #[allow(dead_code, unused_imports, unused_macros)]
 #[rustfmt::skip]
-#[path = "../../src/ibv/sys.rs"]
-pub mod sys;
+#[path = "../../../transports/fabric/src/ofi/sys.rs"]
+pub mod fabric;
+
+#[allow(dead_code, unused_imports, unused_macros)]
+#[rustfmt::skip]
+#[path = "../../../transports/verbs/src/ibv/sys.rs"]
+pub mod verbs;
 
 /// How much of the C struct a declaration covers.
 pub enum Extent {
