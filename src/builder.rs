@@ -5,10 +5,11 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 use std::{env, fmt, io};
 
+use ucp_fabric::Fabric;
 use ucp_shm::Shm;
 use ucp_tcp::Tcp;
-use ucp_transport::{MAX_RAILS, Network, Traits, Transport};
-use ucp_verbs::{Obstacle, Settings, Unstarted, Verbs};
+use ucp_transport::{MAX_RAILS, Network, Obstacle, Traits, Transport};
+use ucp_verbs::{Settings, Unstarted, Verbs};
 
 use crate::engine::{Alarm, Engine, Owner};
 use crate::protocol::{Limits, Protocol, Routes};
@@ -91,7 +92,8 @@ impl Builder {
     }
 
     /// Limits the transports, and orders them for the endpoints that this worker connects. The
-    /// default is `UCP_TRANSPORTS`, or else `shm,verbs,tcp`.
+    /// default is `UCP_TRANSPORTS`, or else `shm,fabric,verbs,tcp`. Unless it is named, `fabric` is
+    /// used only on a machine that has an adapter for EFA, Slingshot or Omni-Path.
     pub fn transports(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.transports = Some(names.into_iter().map(|name| name.as_ref().to_owned()).collect());
         self
@@ -104,8 +106,8 @@ impl Builder {
         self
     }
 
-    /// Limits verbs to these RDMA devices or ports, such as `mlx5_0` or `mlx5_0:1`. The default is
-    /// `UCP_DEVICES`, or else all.
+    /// Limits verbs and libfabric to these devices or ports, such as `mlx5_0`, `mlx5_0:1` or `cxi0`.
+    /// The default is `UCP_DEVICES`, or else all.
     pub fn devices(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.devices = Some(names.into_iter().map(|name| name.as_ref().to_owned()).collect());
         self
@@ -253,12 +255,13 @@ impl Builder {
             Some(network) => network,
             None => {
                 wanted = wanted.or_else(|| listed(TRANSPORTS));
-                known.extend([Shm::NAME, Verbs::NAME]);
+                known.extend([Shm::NAME, Fabric::NAME, Verbs::NAME]);
                 Box::new(self.tcp(has_home)?)
             }
         };
         known.push(network.name());
         let (mut order, mut unused) = (known.clone(), Vec::new());
+        let is_named = wanted.is_some();
         if let Some((names, origin)) = wanted {
             order = choose(&names, &known).map_err(|it| it.because(format_args!("in {origin}")))?;
             let left_out = known.into_iter().filter(|name| !order.contains(name));
@@ -270,16 +273,23 @@ impl Builder {
         if built_in && order.contains(&Shm::NAME) {
             transports.push(Box::new(Shm::new().map_err(system)?));
         }
-        if built_in && order.contains(&Verbs::NAME) {
-            match self.verbs()? {
-                Ok(verbs) => transports.push(Box::new(verbs)),
+        for name in [Fabric::NAME, Verbs::NAME] {
+            if !built_in || !order.contains(&name) {
+                continue;
+            }
+            let started = match name {
+                Fabric::NAME => self.fabric(is_named)?,
+                _ => self.verbs(transports.iter().any(|it| it.name() == Fabric::NAME))?,
+            };
+            match started {
+                Ok(transport) => transports.push(transport),
                 Err(obstacle) if order.len() == 1 => {
-                    let cause = format!("verbs is the only transport allowed, but {obstacle}");
+                    let cause = format!("{name} is the only transport allowed, but {obstacle}");
                     return Err(Error::new(ErrorKind::Incompatible, cause));
                 }
                 Err(obstacle) => {
-                    order.retain(|name| *name != Verbs::NAME);
-                    unused.push(PassedOver::new(Verbs::NAME, obstacle.to_string()));
+                    order.retain(|it| *it != name);
+                    unused.push(PassedOver::new(name, obstacle.to_string()));
                 }
             }
         }
@@ -292,10 +302,29 @@ impl Builder {
         self.bind.as_ref().map_or(Ok(everywhere.into()), Address::resolve)
     }
 
-    /// The transport, or why this machine has none.
-    fn verbs(&mut self) -> Result<Result<Verbs, Obstacle>> {
-        let devices = self.devices.take().map(|names| (names, BUILDER));
-        let (devices, origin) = devices.or_else(|| listed(DEVICES)).unwrap_or_default();
+    /// With where they come from.
+    fn device_names(&self) -> (Vec<String>, &'static str) {
+        let devices = self.devices.clone().map(|names| (names, BUILDER));
+        devices.or_else(|| listed(DEVICES)).unwrap_or_default()
+    }
+
+    fn fabric(&self, is_asked_for: bool) -> Result<Started> {
+        // Loading libfabric takes long, and runs much code that is not ours.
+        if !is_asked_for && !ucp_fabric::has_hardware() {
+            let reason = "there is no adapter for EFA, Slingshot or Omni-Path";
+            return Ok(Err(Obstacle::new(
+                reason,
+                "name it in UCP_TRANSPORTS to use another provider",
+            )));
+        }
+        let (devices, peer_timeout) = (self.device_names().0, self.peer_timeout);
+        let fabric = Fabric::new(&ucp_fabric::Settings { is_asked_for, devices, peer_timeout });
+        Ok(fabric.map_err(system)?.map(|it| Box::new(it) as Box<dyn Transport>))
+    }
+
+    /// With `shares_devices`, the list of devices may have been written for libfabric alone.
+    fn verbs(&self, shares_devices: bool) -> Result<Started> {
+        let (devices, origin) = self.device_names();
         let settings = Settings {
             devices,
             rails: number(self.rails, "UCP_RAILS", 1..=MAX_RAILS as u8)?.unwrap_or(2),
@@ -304,8 +333,11 @@ impl Builder {
             peer_timeout: self.peer_timeout,
         };
         match Verbs::new(settings) {
-            Ok(verbs) => Ok(Ok(verbs)),
+            Ok(verbs) => Ok(Ok(Box::new(verbs))),
             Err(Unstarted::Unavailable(obstacle)) => Ok(Err(obstacle)),
+            Err(Unstarted::Devices(problem)) if shares_devices => {
+                Ok(Err(Obstacle::new(format!("in {origin}: {problem}"), "name one of its devices")))
+            }
             Err(Unstarted::Devices(problem)) => Err(invalid(format!("in {origin}: {problem}"))),
             Err(Unstarted::System(error)) => Err(system(error)),
         }
@@ -331,6 +363,9 @@ impl Builder {
         })
     }
 }
+
+/// A transport, or why this machine cannot use it.
+type Started = Result<Box<dyn Transport>, Obstacle>;
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -53,11 +53,16 @@ mod worker;
 
 /// What RDMA devices this machine has, and why any cannot be used.
 pub mod verbs {
-    pub use ucp_verbs::{DeviceReport, Limits, Obstacle, PortReport, Survey, survey};
+    pub use ucp_verbs::{DeviceReport, Limits, PortReport, Survey, survey};
+}
+
+/// What providers libfabric has on this machine, and why any cannot be used.
+pub mod fabric {
+    pub use ucp_fabric::{ProviderReport, Survey, survey};
 }
 
 pub use ucp_tcp::TcpDriver;
-pub use ucp_transport::{self as transport, Counter, Memory, MemoryKind};
+pub use ucp_transport::{self as transport, Counter, Memory, MemoryKind, Obstacle};
 
 pub use crate::active::{ActiveMessage, ActiveQueue};
 pub use crate::address::{Address, WorkerAddress};

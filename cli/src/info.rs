@@ -4,8 +4,9 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::Result;
-use ucp::verbs::{self, DeviceReport, Limits, Obstacle, PortReport, Survey};
-use ucp::{Builder, LocalWorker, TcpDriver};
+use ucp::fabric::{self, ProviderReport};
+use ucp::verbs::{self, DeviceReport, Limits, PortReport, Survey};
+use ucp::{Builder, LocalWorker, Obstacle, TcpDriver};
 
 use crate::console;
 use crate::units::size_name;
@@ -19,6 +20,7 @@ pub fn run() -> Result<()> {
     }
     sections.extend([tcp_drivers(), devices(&survey)]);
     sections.extend(survey.as_ref().ok().map(registration));
+    sections.push(providers());
     sections.retain(|section| !section.rows.is_empty());
 
     let labels = sections.iter().flat_map(|section| &section.rows).map(|(label, _)| label.len());
@@ -59,8 +61,12 @@ fn settings() -> Section {
     let mut section = Section::new("Settings");
     for (name, _) in env::vars_os() {
         let name = name.to_string_lossy();
-        let Some(value) = setting(&name).filter(|_| name.starts_with("UCP_")) else { continue };
-        let remark = if SETTINGS.contains(&&*name) { "" } else { " (ignored: no such setting)" };
+        let is_ours = name.starts_with("UCP_");
+        let Some(value) = setting(&name).filter(|_| is_ours || name.starts_with("FI_")) else {
+            continue;
+        };
+        let remark =
+            if !is_ours || SETTINGS.contains(&&*name) { "" } else { " (ignored: no such setting)" };
         section.row(&name, value + remark);
     }
     section.rows.sort();
@@ -184,6 +190,26 @@ fn registration(survey: &Survey) -> Section {
     section.row("limit", survey.locked_memory.map_or("none".into(), size_name));
     survey.hindrances.iter().for_each(|it| section.obstacle("", "hindered", it));
     section
+}
+
+fn providers() -> Section {
+    let mut section = Section::new("libfabric providers");
+    match fabric::survey() {
+        Ok(survey) => {
+            section.row("version", survey.version);
+            survey.providers.iter().for_each(|it| provider(&mut section, it));
+        }
+        Err(obstacle) => section.obstacle("none", "reason", &obstacle),
+    }
+    section
+}
+
+fn provider(section: &mut Section, ProviderReport { name, devices, reads, .. }: &ProviderReport) {
+    let how = if *reads { "gets and long messages are read" } else { "all bytes go in messages" };
+    match devices {
+        Ok(devices) => section.row(name, format!("on {}; {how}", devices.join(", "))),
+        Err(obstacle) => section.obstacle(name, UNUSABLE, obstacle),
+    }
 }
 
 const SETTINGS: [&str; 6] = [

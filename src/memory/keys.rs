@@ -123,17 +123,18 @@ impl Entry {
     }
 
     /// An endpoint's ticket for one of the windows and whether it can write, if its lane can give
-    /// direct access. With rails, a lease has the ticket of a guard instead. `first` is called if the
-    /// endpoint had none before.
+    /// direct access. With rails, a lease has the ticket of a guard instead, and so has a window if
+    /// they `need_guards`. `first` is called if the endpoint had none before.
     pub fn ticket(
         &self,
         (endpoint, window): (u64, usize),
-        lane: &mut dyn Lane,
+        (lane, need_guards): (&mut dyn Lane, bool),
         pool: &Pool,
         first: impl FnOnce(),
     ) -> Option<(Ticket, bool)> {
         let direct = lane.traits().direct.is_some();
-        let guarded = self.layout().is_some() && self.key().access.allows(Access::Read);
+        let guarded =
+            (need_guards || self.layout().is_some()) && self.key().access.allows(Access::Read);
         let place = (endpoint, if direct { window } else { 0 });
         let issue = || {
             let bytes = self.window(window);

@@ -45,14 +45,15 @@ fn the_environment_limits_and_orders_the_transports(case: &Case) {
 /// C2.
 fn an_unknown_name_is_an_error_that_lists_the_valid_ones(case: &Case) {
     for value in [&b"pigeon"[..], b"shm,pigeon", b"shm tcp", b",", b"\xff\x1b[2J"] {
-        for (name, valid) in [(TRANSPORTS, "shm, verbs, tcp"), (DRIVER, "epoll, io_uring")] {
+        for (name, valid) in [(TRANSPORTS, "shm, fabric, verbs, tcp"), (DRIVER, "epoll, io_uring")]
+        {
             let report = report_with(case, name, value);
             mentions(&report, &["InvalidInput", name, valid]);
             assert!(!report.contains(char::is_control), "{report:?}");
         }
     }
     let error = fails_as(Builder::new().transports(["pigeon"]).build(), ErrorKind::InvalidInput);
-    mentions(error, &["pigeon", "shm, verbs, tcp"]);
+    mentions(error, &["pigeon", "shm, fabric, verbs, tcp"]);
 }
 
 /// Section 6.
@@ -106,7 +107,7 @@ fn no_common_transport_is_incompatible(_: &Case) {
 /// Section 6.
 fn settings_that_cannot_work_are_refused(_: &Case) {
     for (builder, subject) in [
-        (Builder::new().transports([""; 0]), "shm, verbs, tcp"),
+        (Builder::new().transports([""; 0]), "shm, fabric, verbs, tcp"),
         (Builder::new().max_message((64 << 10) - 1), "max_message"),
         (Builder::new().tcp_driver(TcpDriver::IoUring).thread(false), "io_uring"),
     ] {

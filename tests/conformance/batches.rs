@@ -343,7 +343,7 @@ fn a_batch_ends_with_its_buffers_window_or_with_its_endpoint<M: Mode>(lab: &Lab<
 /// A multiple of 8 that is more than one step of a transfer moves.
 pub fn several_turns<M: Mode>(lab: &Lab<M>) -> usize {
     match lab.fabric() {
-        Fabric::Sim | Fabric::Verbs | Fabric::Striped => 72 * KIB,
+        fabric if fabric == Fabric::Sim || fabric.is_rdma() => 72 * KIB,
         _ => 1100 * KIB,
     }
 }

@@ -22,7 +22,7 @@ fn each_side_knows_the_other<M: Mode>(lab: &Lab<M>) {
     let eager = match lab.fabric() {
         Fabric::Sim => ucp_sim::TRAITS.eager,
         Fabric::Shm => 8 * KIB,
-        Fabric::Verbs | Fabric::Striped => 32 * KIB,
+        Fabric::Verbs | Fabric::Striped | Fabric::Libfabric => 32 * KIB,
         Fabric::Epoll | Fabric::IoUring => 64 * KIB,
     };
     assert_eq!(a.eager(), eager);

@@ -223,7 +223,7 @@ fn leasing_one_block_again_and_again_uses_nothing_up<M: Mode>(lab: &Lab<M>) {
     let block = lease(&pool, 0..8, Access::ReadWrite).unwrap();
     lab.resolve(&a, &block.key());
     stale.iter().for_each(|key| assert_stale(lab, &a, key));
-    let _frozen = (direct || lab.fabric().is_rdma()).then(|| lab.freeze(&b.worker));
+    let _frozen = lab.fabric().is_one_sided().then(|| lab.freeze(&b.worker));
     assert_all(&lab.ok(a.get(&block.key(), 0, vec![0; 8])), BLANK);
     assert_eq!(b.worker.usage().requests, 0);
 }

@@ -4,7 +4,6 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use ucp::Key;
 
-use crate::harness::setup::Fabric;
 use crate::harness::*;
 
 /// R1, C6.
@@ -94,8 +93,7 @@ fn the_target_needs_no_progress_once_a_key_is_used<M: Mode>(lab: &Lab<M>) {
     let window = b.expose(b.blank(Store::Library, lab.large()));
     lab.resolve(&a, &window.key());
     // Other transports run the same steps with a target that moves.
-    let _frozen =
-        (lab.fabric() == Fabric::Shm || lab.fabric().is_rdma()).then(|| lab.freeze(&b.worker));
+    let _frozen = lab.fabric().is_one_sided().then(|| lab.freeze(&b.worker));
     for bytes in [pattern(1, 8), pattern(2, lab.large())] {
         lab.ok(a.put(&window.key(), 0, bytes));
         lab.ok(a.flush());

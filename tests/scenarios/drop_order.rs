@@ -172,7 +172,7 @@ fn memory_stays_flat_as_windows_and_leases_come_and_go<M: Build>(case: &Case) {
             endpoint.get_batch(&batch, vec![0; 2 * 4096]).wait().unwrap();
             endpoint.tag_send(1, "").wait().unwrap();
         };
-        if case.transport().is_verbs() {
+        if case.transport().is_rdma() {
             // An emulator has no time to fill this side's cache of 4,096 keys.
             (0..2 * rounds(case)).for_each(|_| round());
         } else {

@@ -40,7 +40,6 @@ pub(super) struct Rails {
 pub(super) enum Checked {
     /// With the attempt.
     Message(Id, u64),
-    /// From a lease.
     Get(Id),
 }
 
@@ -55,6 +54,11 @@ impl Rails {
     #[inline]
     pub fn exist(&self) -> bool {
         !self.paths.is_empty()
+    }
+
+    /// Whether a window's key needs a guard, as a lease's always does.
+    pub fn need_guards(&self) -> bool {
+        self.paths.iter().any(|path| !path.traits.enforces)
     }
 
     pub fn count(&self) -> usize {
@@ -103,7 +107,7 @@ impl Protocol {
         {
             match checked {
                 Checked::Message(message, attempt) => self.on_validated(message, attempt, stood),
-                Checked::Get(request) => self.on_lease_checked(peer, request, stood),
+                Checked::Get(request) => self.on_get_checked(peer, request, stood),
             }
         }
     }

@@ -5,12 +5,14 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use ucp_transport::Ticket;
+
 use super::routes::{Gate, Map};
 use crate::Batch;
 use crate::protocol::request::Op;
 use crate::protocol::slots::Slot;
 
-/// What a transfer needs if it is not one range of a window.
+/// What a transfer needs if it is not one range of a window, or is guarded.
 #[derive(Default)]
 pub(in crate::protocol) struct Course {
     /// A batch, and which of its keys.
@@ -18,6 +20,8 @@ pub(in crate::protocol) struct Course {
     /// The piece that was found last.
     hint: Cell<usize>,
     pub map: Option<Arc<Map>>,
+    /// What must still stand after a get over rails.
+    pub guard: Option<Ticket>,
 }
 
 /// Bytes that are neighbours by their offsets on both sides.

@@ -151,8 +151,12 @@ impl Protocol {
     ) -> Result<(), Error> {
         let Awaited::Route(name, map) = self.free_slot(peer, slot)? else { return Err(unasked()) };
         let key = Key { name, len, access };
+        let is_window = map.as_ref().is_some_and(|map| map.gates.is_empty());
         let route = match map {
-            Some(map) if map.gates.is_empty() => Route { key, gate, map: None },
+            _ if self.peers[peer].rails.need_guards() && gate.ticket.is_none() && is_window => {
+                Route::by_frames(key)
+            }
+            _ if is_window => Route { key, gate, map: None },
             map => Route::lease(key, map.unwrap_or_default()),
         };
         let initiator = &mut self.peers[peer].initiator;

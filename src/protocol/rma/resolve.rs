@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::task::Poll;
 
 use bytes::BufMut;
-use ucp_transport::{Span, Ticket};
+use ucp_transport::{Lane, Span, Ticket};
 
 use crate::Context;
 use crate::memory::{Entry, Grants};
@@ -40,8 +40,8 @@ impl Resolving {
         let mut gate = |window| {
             let note =
                 || enqueue(granted, Arc::downgrade(entry.grants()), |it| it.strong_count() > 0);
-            let ticket =
-                entry.ticket((peer.serial.get(), window), &mut *out.lane, context.pool(), note);
+            let lane = (&mut *out.lane as &mut dyn Lane, rails.need_guards());
+            let ticket = entry.ticket((peer.serial.get(), window), lane, context.pool(), note);
             let reach = |it: &_, bytes: Span<'_>| rails.reaches(it, bytes, context.registrar());
             let reaches =
                 entry.with_registrations(window, reach).unwrap_or(Poll::Ready(Reaches::default()));

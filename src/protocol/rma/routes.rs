@@ -32,7 +32,7 @@ pub(super) struct Route {
 /// The ways to one window that need no frames.
 #[derive(Clone, Copy, Default)]
 pub(in crate::protocol) struct Gate {
-    /// For the lane's direct access. With rails, it is a lease's guard instead.
+    /// For the lane's direct access. With rails, it is a guard instead, if the key needs one.
     pub ticket: Option<Ticket>,
     pub writable: bool,
     pub reaches: Reaches,
@@ -87,10 +87,10 @@ impl Route {
         self.gate.ticket.as_ref().filter(|_| direction == Direction::Get || self.gate.writable)
     }
 
-    /// Whether a transfer can use rails. No device can enforce the end of a write lease.
+    /// Whether a transfer can use rails. A guard cannot stop a write.
     #[inline]
     pub fn has_rails(&self, direction: Direction) -> bool {
-        !self.gate.reaches.is_empty() && (direction == Direction::Get || self.map.is_none())
+        !self.gate.reaches.is_empty() && (direction == Direction::Get || self.gate.ticket.is_none())
     }
 
     /// The ticket and the offset of bytes that the lane can reach in one access.

@@ -8,6 +8,7 @@ use super::CHECKED;
 use super::routes::Route;
 use crate::memory::Refusal;
 use crate::protocol::jobs::{COPY_CHUNK, Job, PIECE_COST, Progress, Queue};
+use crate::protocol::peer::Peer;
 use crate::protocol::rails::{Cargo, Checked, Trouble};
 use crate::protocol::request::Op;
 use crate::protocol::{Id, Protocol, Verb};
@@ -89,12 +90,17 @@ impl Protocol {
             self.requests[id].course.get_or_insert_default().map = route.map.clone();
         }
         // A device checks no key for an empty transfer, and that has no place in a lease.
-        let direct =
-            self.peers[peer].out.traits.direct.is_some() && (len > 0 || route.map.is_none());
+        let Peer { out, rails, .. } = &*self.peers[peer];
+        let direct = out.traits.direct.is_some() && (len > 0 || route.map.is_none());
+        // Frames take one round trip, where a read and a question to the peer take two.
+        let by_rails_above = if rails.need_guards() { out.traits.eager } else { 0 };
         if let Some(ticket) = route.ticket(direction).filter(|_| direct) {
             self.transfer_of(id).way = Way::Direct(*ticket);
             self.add_job(peer, Queue::Copies, Job::Copy(id));
-        } else if len > 0 && route.has_rails(direction) {
+        } else if len > by_rails_above && route.has_rails(direction) {
+            if route.gate.ticket.is_some() {
+                self.requests[id].course.get_or_insert_default().guard = route.gate.ticket;
+            }
             let (cargo, what) =
                 ((Cargo::Transfer(id), Some(id)), (direction, Some((name, offset))));
             let haul = self.start_haul(peer, cargo, what, route.gate.reaches, len);
@@ -169,8 +175,7 @@ impl Protocol {
         trouble: Option<Trouble>,
         (begun, framed): (bool, bool),
     ) {
-        let map = self.requests[id].course.as_ref().and_then(|course| course.map.as_ref());
-        let guard = map.and_then(|map| map.gates[0].ticket);
+        let guard = self.requests[id].course.as_ref().and_then(|course| course.guard);
         let transfer = self.transfer_of(id);
         (transfer.way, transfer.done, transfer.framed) =
             (Way::Checking, usize::from(begun), framed);
@@ -184,6 +189,10 @@ impl Protocol {
             (None, None) if framed => self.finish_when_gone(peer, id),
             (None, None) => self.finish(id),
             (Some(Trouble::NoRail), _) if direction == Direction::Get => self.use_frames(peer, id),
+            (Some(Trouble::Refused), _) if self.peers[peer].rails.need_guards() => {
+                self.peers[peer].initiator.routes.forget(name);
+                self.use_frames(peer, id);
+            }
             (Some(trouble), _) => {
                 let error = self.explain(peer, name, trouble);
                 self.cancel_transfer(peer, id, error);
@@ -200,8 +209,8 @@ impl Protocol {
         Error::new(ErrorKind::PathLost, "the RDMA path broke while the put was in flight")
     }
 
-    /// Whether a lease still stood after a get's last byte.
-    pub(in crate::protocol) fn on_lease_checked(&mut self, peer: Id, id: Id, stood: bool) {
+    /// Whether a guard still stood after a get's last byte.
+    pub(in crate::protocol) fn on_get_checked(&mut self, peer: Id, id: Id, stood: bool) {
         if self.requests.is_pending(id) {
             if stood { self.finish(id) } else { self.refuse_transfer(peer, id) }
         }

@@ -119,7 +119,7 @@ impl<M: Mode> Lab<M> {
         13 + match self.fabric() {
             Fabric::Sim => 640 * KIB,
             // More than two rails have in flight, and than is registered without a thread.
-            Fabric::Verbs | Fabric::Striped => 5 * MIB,
+            fabric if fabric.is_rdma() => 5 * MIB,
             _ => 12 * MIB,
         }
     }

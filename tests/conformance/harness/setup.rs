@@ -33,6 +33,10 @@ macro_rules! conformance {
                 verbs_thread = Striped, build, true;
                 #[ignore = "needs RDMA, as tools/test-rdma provides"]
                 verbs_local = Verbs, build_local, false;
+                #[ignore = "needs libfabric, as tools/test-fabric provides"]
+                fabric_thread = Libfabric, build, true;
+                #[ignore = "needs libfabric, as tools/test-fabric provides"]
+                fabric_local = Libfabric, build_local, false;
             }
         }
     )*};
@@ -58,6 +62,8 @@ pub enum Fabric {
     Verbs,
     /// Verbs with a rail on each pair of devices.
     Striped,
+    /// The provider that `FI_PROVIDER` names.
+    Libfabric,
 }
 
 impl Fabric {
@@ -68,12 +74,28 @@ impl Fabric {
             Self::Shm => "shm",
             Self::Epoll | Self::IoUring => "tcp",
             Self::Verbs | Self::Striped => "verbs",
+            Self::Libfabric => "fabric",
         }
     }
 
-    /// Whether a device moves the bytes, so that an abort may have to wait for it.
+    /// Whether a device moves the bytes, which is usually an emulated one.
     pub fn is_rdma(self) -> bool {
-        matches!(self, Self::Verbs | Self::Striped)
+        matches!(self, Self::Verbs | Self::Striped) || self.has_provider("verbs")
+    }
+
+    /// Whether long transfers are read over rails, so that an abort may have to wait for those.
+    pub fn has_rails(self) -> bool {
+        self.is_rdma() || self.has_provider("shm") && env::var_os("FUSSY").is_none()
+    }
+
+    /// Whether a peer's library memory can be reached while that peer does not move.
+    pub fn is_one_sided(self) -> bool {
+        matches!(self, Self::Shm | Self::Verbs | Self::Striped)
+    }
+
+    fn has_provider(self, name: &str) -> bool {
+        self == Self::Libfabric
+            && env::var("FI_PROVIDER").expect("tools/test-fabric names one").starts_with(name)
     }
 
     /// Sets all that the environment otherwise would. With RDMA, a test's `first` worker is at one

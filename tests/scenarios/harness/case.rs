@@ -23,6 +23,7 @@ pub const TRANSPORTS: &[Transport] = &[
     Transport { label: "epoll", name: "tcp", driver: TcpDriver::Epoll, direct: false },
     Transport { label: "io_uring", name: "tcp", driver: TcpDriver::IoUring, direct: false },
     Transport { label: "verbs", name: "verbs", driver: TcpDriver::Epoll, direct: false },
+    Transport { label: "fabric", name: "fabric", driver: TcpDriver::Epoll, direct: false },
 ];
 
 impl Transport {
@@ -37,6 +38,25 @@ impl Transport {
 
     pub fn is_verbs(&self) -> bool {
         self.name == "verbs"
+    }
+
+    pub fn is_fabric(&self) -> bool {
+        self.name == "fabric"
+    }
+
+    /// Whether it is libfabric, and `FI_PROVIDER` starts with this name.
+    pub fn has_provider(&self, name: &str) -> bool {
+        self.is_fabric() && std::env::var("FI_PROVIDER").is_ok_and(|it| it.starts_with(name))
+    }
+
+    /// Whether it needs the devices of `tools/soft-roce`.
+    pub fn is_rdma(&self) -> bool {
+        self.is_verbs() || self.has_provider("verbs")
+    }
+
+    /// Whether long transfers are read over rails, so that an abort may have to wait for those.
+    pub fn has_rails(&self) -> bool {
+        self.is_rdma() || self.has_provider("shm")
     }
 
     /// Whether a peer's library memory can be reached while that peer is stopped.
@@ -72,7 +92,7 @@ impl Case {
     pub fn builder(&self) -> Builder {
         let transport = self.transport();
         let builder = Builder::new().transports([transport.name]).tcp_driver(transport.driver);
-        if transport.is_verbs() { builder.devices(self.side.devices()) } else { builder }
+        if transport.is_rdma() { builder.devices(self.side.devices()) } else { builder }
     }
 
     /// The case of the other end, whose devices are different ones.
@@ -80,9 +100,9 @@ impl Case {
         Self { side: self.side.other(), ..*self }
     }
 
-    /// A size or a count, which is less on verbs because that usually runs in an emulator.
-    pub fn scaled<T>(&self, usual: T, on_verbs: T) -> T {
-        if self.transport().is_verbs() { on_verbs } else { usual }
+    /// A size or a count, which is less on RDMA because that usually runs in an emulator.
+    pub fn scaled<T>(&self, usual: T, on_rdma: T) -> T {
+        if self.transport().is_rdma() { on_rdma } else { usual }
     }
 
     pub fn worker<M: Build>(&self) -> GenericWorker<M> {

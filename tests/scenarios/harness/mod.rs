@@ -2,7 +2,8 @@
 //!
 //! A panic on any thread of a test or of its peers ends that process, and so fails the test.
 //!
-//! The cases on verbs are ignored unless they are asked for, and then fail if there are no devices.
+//! The cases on verbs and libfabric are ignored unless they are asked for, and then fail if those
+//! are missing.
 
 pub mod case;
 pub mod census;
@@ -84,32 +85,37 @@ impl Test {
         Self { mend: Some(mend), ..self }
     }
 
-    fn add_to(self, trials: &mut Vec<Trial>, with_verbs: bool) {
+    fn add_to(self, trials: &mut Vec<Trial>, with_ignored: bool) {
         for &transport in &self.transports {
             for (row, &memory) in self.memories.iter().enumerate() {
                 for (column, &(worker, body)) in self.bodies.iter().enumerate() {
                     let case = Case { transport, memory, side: Side::Near };
-                    let (is_verbs, mend) = (case.transport().is_verbs(), self.mend);
+                    let (transport, mend) = (case.transport(), self.mend);
+                    let how = match transport.name {
+                        "verbs" => Some(devices::HOW),
+                        "fabric" => Some("run it with tools/test-fabric"),
+                        _ => None,
+                    };
                     // In an emulator, there is time for each worker with one kind of memory.
-                    if is_verbs && self.memories.len() > 1 && self.bodies.len() > 1 && row != column
-                    {
+                    let is_square = self.memories.len() > 1 && self.bodies.len() > 1;
+                    if transport.is_rdma() && is_square && row != column {
                         continue;
                     }
                     let mut name = self.name.clone();
-                    if self.transports.len() > 1 || is_verbs {
-                        name = format!("{name}::{}", case.transport().label);
+                    if self.transports.len() > 1 || how.is_some() {
+                        name = format!("{name}::{}", transport.label);
                     }
                     if self.memories.len() > 1 {
                         name += &format!("::{memory:?}").to_lowercase();
                     }
-                    let run = move || match (is_verbs, with_verbs) {
-                        (false, _) => watch(case, body),
-                        (true, true) => watch_on_devices(case, body, mend),
+                    let run = move || match how {
                         // A trial that is only flagged as ignored cannot say why.
-                        (true, false) => Ok(Completion::ignored_with(devices::HOW)),
+                        Some(how) if !with_ignored => Ok(Completion::ignored_with(how)),
+                        _ if transport.is_rdma() => watch_on_devices(case, body, mend),
+                        _ => watch(case, body),
                     };
                     let trial = Trial::ignorable_test(name + worker, run);
-                    trials.push(trial.with_ignored_flag(is_verbs && with_verbs));
+                    trials.push(trial.with_ignored_flag(how.is_some() && with_ignored));
                 }
             }
         }
@@ -121,8 +127,8 @@ pub fn main(topics: &[fn() -> Vec<Test>]) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let (arguments, mut trials) = (Arguments::from_args(), Vec::new());
-    let with_verbs = arguments.ignored || arguments.include_ignored;
-    topics.iter().flat_map(|tests| tests()).for_each(|test| test.add_to(&mut trials, with_verbs));
+    let with_ignored = arguments.ignored || arguments.include_ignored;
+    topics.iter().flat_map(|tests| tests()).for_each(|test| test.add_to(&mut trials, with_ignored));
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
@@ -206,9 +212,9 @@ pub fn mentions(text: impl ToString, parts: &[&str]) {
     }
 }
 
-/// What an endpoint says of shm and TCP. What it says of verbs depends on the machine.
+/// What an endpoint says of shm and TCP. What it says of the others depends on the machine.
 pub fn passed_over<M: ucp::Mode>(endpoint: &ucp::Endpoint<M>) -> Vec<ucp::PassedOver> {
-    endpoint.passed_over().into_iter().filter(|it| it.transport != "verbs").collect()
+    endpoint.passed_over().into_iter().filter(|it| ["shm", "tcp"].contains(&it.transport)).collect()
 }
 
 /// Far longer than any test takes on a busy machine under a sanitizer.

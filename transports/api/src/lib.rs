@@ -14,8 +14,10 @@ mod fork;
 mod frame;
 mod lane;
 mod memory;
+mod obstacle;
 mod rail;
 mod span;
+pub mod staging;
 mod update;
 
 pub use driver::{
@@ -29,6 +31,7 @@ pub use memory::{
     Area, Arena, Device, Keys, Mapping, Memory, MemoryKind, Pool, Reach, Registrar, Registration,
     Registrations, Rights,
 };
+pub use obstacle::Obstacle;
 pub use rail::{Card, Fate, Load, MAX_RAILS, Piece, Rail, RailTraits, Report};
 pub use span::{Span, SpanMut};
 pub use update::{Operator, Update};

@@ -74,6 +74,10 @@ pub struct RailTraits {
     pub staged: usize,
     /// The bytes in flight that keep the path busy.
     pub window: usize,
+    /// Whether the peer's device enforces a registration's rights and its end, and never takes a stale
+    /// key for another. If not, the rail is given only long gets, each is checked by a
+    /// [guard](crate::Lane::guard), and one that it refuses is done again in frames.
+    pub enforces: bool,
 }
 
 /// What one end of a rail tells the other, to open a direction.

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
+use ucp_transport::staging::Slot;
 use ucp_transport::{Grant, Reach, Rights, Span, SpanMut, Ticket};
 
-use crate::ibv::{Block, Context, Local, Work};
-use crate::slots::{Slot, Slots};
+use crate::ibv::{Block, Context, Local, Slots, Work};
 
 /// One lane's guards. Only its peer learns their keys.
 #[derive(Default)]
@@ -109,8 +109,8 @@ pub(crate) fn check(ticket: &Ticket, slots: &mut Slots, slot: &Slot) -> [(Work, 
     let guard = Reach { key: ticket.place, address: ticket.address };
     slots.span_mut(slot).part(8, 8).fill(Span::new(&ticket.stamp.to_ne_bytes()));
     [
-        (Work::Write(guard.after(8)), slots.local(slot, 8, 8)),
-        (Work::Read(guard), slots.local(slot, 0, 8)),
+        (Work::Write(guard.after(8)), Local::in_slot(slots, slot, 8, 8)),
+        (Work::Read(guard), Local::in_slot(slots, slot, 0, 8)),
     ]
 }
 

@@ -63,7 +63,7 @@ impl Hub {
 
     pub fn counts(&self) -> [(&'static str, u64); 6] {
         let mut counts = self.counts;
-        self.stations.iter().for_each(|(_, station)| counts.add(&station.common.counts));
+        self.stations.iter().for_each(|(_, station)| counts.add(&station.common.all_counts()));
         counts.named()
     }
 
@@ -86,7 +86,7 @@ impl Hub {
         if self.stations[key].is_empty() {
             let station = self.stations.remove(key);
             station.descriptors().into_iter().for_each(|descriptor| self.epoll.forget(descriptor));
-            self.counts.add(&station.common.counts);
+            self.counts.add(&station.common.all_counts());
         }
     }
 }

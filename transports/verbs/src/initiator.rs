@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use std::io;
 
 use foldhash::HashMap;
+use ucp_transport::staging::Slot;
 use ucp_transport::{Fate, Load, Piece, Reach, Report, SpanMut, Token};
 
-use crate::ibv::{Completion, Link, Local, QueuePair, Work};
+use crate::ibv::{Completion, Link, Local, QueuePair, SLOT, Work};
 use crate::send_queue::{self, SendQueue};
-use crate::slots::{SLOT, Slot};
 use crate::station::{Common, Member, Members};
 
 pub(crate) struct Initiator {
@@ -131,8 +131,8 @@ impl Initiator {
                     None
                 }
             };
-            common.counts.copied_bytes += len as u64;
-            let local = common.staging.local(&slot, 0, len);
+            common.staging.copied += len as u64;
+            let local = Local::in_slot(&common.staging, &slot, 0, len);
             let then = Then::Report { id, reads: !writes, slot: Some(slot), into };
             self.queue.push(work, local, then, common);
         }

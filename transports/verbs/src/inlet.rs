@@ -7,11 +7,11 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::ibv::{Context, Event, Local, ReceiveQueue};
-use crate::slots::{SLOT, Slot, Slots};
+use ucp_transport::staging::Slot;
+
+use crate::ibv::{Context, Event, Local, ReceiveQueue, SLOT, Slots};
 use crate::station::Counts;
 
-#[derive(Default)]
 pub(crate) struct Inlet {
     /// Made for the first channel, since a station that has only rails receives nothing.
     queue: Option<Arc<ReceiveQueue>>,
@@ -31,6 +31,20 @@ pub(crate) struct Inlet {
 }
 
 impl Inlet {
+    pub fn new(context: &Arc<Context>) -> Self {
+        Self {
+            queue: None,
+            slots: Slots::new(context.clone(), SLOT, SLOT),
+            serials: Vec::new(),
+            posted: 0,
+            taken: 0,
+            promised: 0,
+            channels: 0,
+            lent: 0,
+            batch: Vec::new(),
+        }
+    }
+
     pub fn queue(&mut self, context: &Arc<Context>) -> io::Result<Arc<ReceiveQueue>> {
         let new = || ReceiveQueue::new(context, DEPTH).map(Arc::new);
         let queue = self.queue.clone().map_or_else(new, Ok)?;
@@ -48,11 +62,11 @@ impl Inlet {
 
     /// Makes room for a new channel, and returns its window. The first few start with a wide one, so
     /// that a burst to a peer that is not looking need not wait.
-    pub fn admit(&mut self, context: &Arc<Context>) -> io::Result<usize> {
-        self.provide(context, FLOOR)?;
+    pub fn admit(&mut self) -> io::Result<usize> {
+        self.provide(FLOOR)?;
         self.channels += 1;
         let extra = ((POOL / 2).saturating_sub(self.lent) / 4).min(MAX_WINDOW / 2 - FLOOR);
-        Ok(FLOOR + self.lend(context, extra))
+        Ok(FLOOR + self.lend(extra))
     }
 
     /// A channel has gone, whose peer still had `credits`.
@@ -63,9 +77,9 @@ impl Inlet {
     }
 
     /// What a window may grow by, since its peer has run out of credit.
-    pub fn widen(&mut self, context: &Arc<Context>, window: usize) -> usize {
+    pub fn widen(&mut self, window: usize) -> usize {
         let limit = if self.is_short() { self.fair_window() } else { MAX_WINDOW };
-        self.lend(context, window.min(limit.saturating_sub(window)).min(POOL - self.lent))
+        self.lend(window.min(limit.saturating_sub(window)).min(POOL - self.lent))
     }
 
     /// What a window must shrink by, up to `max`, to leave others their share.
@@ -79,14 +93,9 @@ impl Inlet {
     /// To be called before credits go to a peer. Buffers are posted only once they are needed, and
     /// then all that are free in one chain.
     #[inline]
-    pub fn promise(
-        &mut self,
-        credits: usize,
-        context: &Arc<Context>,
-        counts: &mut Counts,
-    ) -> io::Result<()> {
+    pub fn promise(&mut self, credits: usize, counts: &mut Counts) -> io::Result<()> {
         self.promised += credits;
-        if self.is_covered() { Ok(()) } else { self.refill(context, counts) }
+        if self.is_covered() { Ok(()) } else { self.refill(counts) }
     }
 
     /// A peer has used a credit.
@@ -117,33 +126,33 @@ impl Inlet {
     }
 
     /// Returns `extra`, or zero if there is no memory for it.
-    fn lend(&mut self, context: &Arc<Context>, extra: usize) -> usize {
-        let granted = !self.slots.is_stunted() && self.provide(context, extra).is_ok();
+    fn lend(&mut self, extra: usize) -> usize {
+        let granted = !self.slots.is_stunted() && self.provide(extra).is_ok();
         let extra = if granted { extra } else { 0 };
         self.lent += extra;
         extra
     }
 
-    fn provide(&mut self, context: &Arc<Context>, more: usize) -> io::Result<()> {
+    fn provide(&mut self, more: usize) -> io::Result<()> {
         while self.slots.total() < self.channels * FLOOR + self.lent + more + SLACK {
-            self.slots.grow(context)?;
+            self.slots.grow()?;
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn refill(&mut self, context: &Arc<Context>, counts: &mut Counts) -> io::Result<()> {
+    fn refill(&mut self, counts: &mut Counts) -> io::Result<()> {
         self.batch.clear();
         loop {
             self.serials.resize(self.slots.total(), 0);
             while let Some(slot) = self.slots.take() {
                 self.posted += 1;
                 self.serials[slot.0] = self.posted;
-                self.batch.push((RECEIVE + slot.0 as u64, self.slots.local(&slot, 0, SLOT)));
+                self.batch
+                    .push((RECEIVE + slot.0 as u64, Local::in_slot(&self.slots, &slot, 0, SLOT)));
             }
             // Only buffers that were lost can leave it short. Without more, senders retry.
-            if self.is_covered() || self.slots.total() >= MOST || self.slots.grow(context).is_err()
-            {
+            if self.is_covered() || self.slots.total() >= MOST || self.slots.grow().is_err() {
                 break;
             }
         }

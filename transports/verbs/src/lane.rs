@@ -47,6 +47,11 @@ impl Lane for VerbsLane {
     fn notify(&mut self, _hint: u8) {}
 
     fn send(&mut self, header: &Header, payload: Span<'_>, more: bool) -> Sent {
+        self.send_list(header, &[payload], more)
+    }
+
+    #[inline]
+    fn send_list(&mut self, header: &Header, payload: &[Span<'_>], more: bool) -> Sent {
         self.seat.with(|channel, common| channel.send(header, payload, more, common))
     }
 

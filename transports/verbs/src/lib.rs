@@ -16,7 +16,6 @@ mod inlet;
 mod lane;
 mod rail;
 mod send_queue;
-mod slots;
 mod station;
 mod survey;
 
@@ -27,11 +26,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ucp_transport::{Counter, Device, Driver, Epoll, MAX_RAILS, Opening, Transport, Turn, Wake};
+use ucp_transport::{
+    Counter, Device, Driver, Epoll, MAX_RAILS, Obstacle, Opening, Transport, Turn, Wake,
+};
 
 use crate::hub::Hub;
 use crate::survey::{Choice, Port};
-pub use crate::survey::{DeviceReport, Limits, Obstacle, PortReport, Survey, survey};
+pub use crate::survey::{DeviceReport, Limits, PortReport, Survey, survey};
 
 /// One worker's verbs transport.
 pub struct Verbs {

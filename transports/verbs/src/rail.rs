@@ -12,9 +12,8 @@ use ucp_transport::{Card, Device, Piece, Rail, RailTraits, Reach, Report, Token}
 
 use crate::handshake::Path;
 use crate::hub::{Hub, Seat};
-use crate::ibv::QueuePair;
+use crate::ibv::{QueuePair, SLOT};
 use crate::initiator::Initiator;
-use crate::slots::SLOT;
 use crate::station::{Common, Member, Members};
 
 pub(crate) struct VerbsRail {
@@ -63,7 +62,7 @@ impl VerbsRail {
 // the queue pair has been destroyed, as it is when the rail is dropped. Only gets become reads.
 unsafe impl Rail for VerbsRail {
     fn traits(&self) -> RailTraits {
-        RailTraits { chunk: 256 << 10, staged: SLOT, window: 2 << 20 }
+        RailTraits { chunk: 256 << 10, staged: SLOT, window: 2 << 20, enforces: true }
     }
 
     fn name(&self) -> &str {

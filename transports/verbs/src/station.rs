@@ -6,14 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use ucp_transport::staging::Slot;
 use ucp_transport::{Rights, Token, Wake};
 
 use crate::channel::Channel;
-use crate::ibv::{Alarms, Block, Completion, CompletionQueue, Context, Event};
+use crate::ibv::{Alarms, Block, Completion, CompletionQueue, Context, Event, SLOT, Slots};
 use crate::initiator::Initiator;
 use crate::inlet::{self, Inlet};
 use crate::rail::Responder;
-use crate::slots::{SLOT, Slot, Slots};
 
 pub(crate) struct Station {
     /// Before `common`, so that the queue pairs go before the memory that they use.
@@ -104,25 +104,36 @@ impl Common {
     /// A staging slot. If there is none, the member is resumed once there is.
     #[inline]
     pub fn stage(&mut self, member: u32) -> Option<Slot> {
-        let slot = self.staging.take_or_grow(&self.context);
-        if slot.is_none() && !self.starved.contains(&member) {
-            self.starved.push(member);
+        let slot = self.staging.take_or_grow();
+        if slot.is_none() {
+            self.starve(member);
         }
         slot
+    }
+
+    /// Has a member resumed once there is a staging slot.
+    pub fn starve(&mut self, member: u32) {
+        if !self.starved.contains(&member) {
+            self.starved.push(member);
+        }
+    }
+
+    pub fn all_counts(&self) -> Counts {
+        Counts { copied_bytes: self.staging.copied + self.inlet.slots.copied, ..self.counts }
     }
 }
 
 impl Station {
     pub fn new(context: &Arc<Context>) -> io::Result<Self> {
-        let mut staging = Slots::default();
-        staging.grow(context)?;
+        let mut staging = Slots::new(context.clone(), SLOT, SLOT);
+        staging.grow()?;
         let readable = Rights { local_write: true, remote_read: true, remote_write: false };
         let common = Common {
             context: context.clone(),
             completions: Arc::new(CompletionQueue::new(context, ENTRIES)?),
             alarms: Alarms::new(context)?,
             spare_entries: SPARE_ENTRIES as isize,
-            inlet: Inlet::default(),
+            inlet: Inlet::new(context),
             staging,
             beacon: Block::new(context, SLOT, readable)?,
             starved: Vec::new(),
@@ -188,8 +199,8 @@ impl Station {
         if count > 0 {
             self.complete(count);
             // A peer that overdraws its credit takes the buffers of others.
-            let Common { inlet, context, counts, .. } = &mut self.common;
-            if let Err(error) = inlet.promise(0, context, counts) {
+            let Common { inlet, counts, .. } = &mut self.common;
+            if let Err(error) = inlet.promise(0, counts) {
                 self.fail(None, &error);
             }
         }

@@ -1,25 +1,16 @@
 //! Finding the devices and ports, and saying why one cannot be used.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, io};
 
 use rustix::process::{Resource, getrlimit};
+use ucp_transport::Obstacle;
 
 use crate::address::{Address, Entry, Kind};
 use crate::ibv::sys::*;
 use crate::ibv::{self, Context, Listed, MAKE_FORK_SAFE, RAISE_MEMLOCK};
 use crate::{Unstarted, inlet, send_queue, station};
-
-/// Why something cannot be used, or only in part, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Obstacle {
-    /// What is wrong.
-    pub reason: String,
-    /// What would mend it.
-    pub remedy: &'static str,
-}
 
 /// This machine's RDMA devices.
 #[derive(Clone, Debug)]
@@ -89,20 +80,6 @@ pub(crate) struct Port {
     pub number: u8,
     pub entries: Vec<Entry>,
 }
-
-impl Obstacle {
-    pub(crate) fn new(reason: impl Into<String>, remedy: &'static str) -> Self {
-        Self { reason: reason.into(), remedy }
-    }
-}
-
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; {}", self.reason, self.remedy)
-    }
-}
-
-impl std::error::Error for Obstacle {}
 
 impl Port {
     pub fn name(&self) -> String {

@@ -8,12 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use ucp_transport::Process;
+use ucp_transport::{Obstacle, Process};
 
 use super::queue_pair::{Raw, UNPLUGGED};
 use super::sys::*;
 use super::{Alarms, Library, check, created, library};
-use crate::Obstacle;
 
 /// A device that libibverbs has a provider for.
 pub(crate) struct Listed {

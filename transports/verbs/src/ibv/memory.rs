@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ucp_transport::staging::{self, Block as _, Slot};
 use ucp_transport::{Area, Device, Keys, Mapping, Reach, Registration, Rights, Span, SpanMut};
 
 use super::sys::*;
@@ -121,6 +122,11 @@ pub(crate) struct Block {
     mapping: Mapping,
 }
 
+pub(crate) type Slots = staging::Slots<Block>;
+
+/// The bytes in a slot: two packets of the largest size.
+pub(crate) const SLOT: usize = 8 << 10;
+
 /// The local side of a work request.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Local {
@@ -137,18 +143,6 @@ impl Block {
         // SAFETY: no reference to plain bytes is ever made. Even if deregistering failed, the device
         // would keep the pages, and not whatever is mapped at their address next.
         Ok(Self { region: unsafe { Region::new(context, area, address as u64) }?, mapping })
-    }
-
-    #[inline]
-    pub fn span(&self) -> Span<'_> {
-        // SAFETY: the mapping is valid while `self` is.
-        unsafe { Span::from_raw(self.mapping.as_ptr(), self.mapping.size()) }
-    }
-
-    #[inline]
-    pub fn span_mut(&mut self) -> SpanMut<'_> {
-        // SAFETY: as in `span`.
-        unsafe { SpanMut::from_raw(self.mapping.as_ptr(), self.mapping.size()) }
     }
 
     pub fn words(&self) -> &[AtomicU64] {
@@ -168,7 +162,35 @@ impl Block {
     }
 }
 
+impl staging::Block for Block {
+    type Device = Arc<Context>;
+
+    fn for_slots(context: &Arc<Context>, len: usize) -> io::Result<Self> {
+        Self::new(context, len, Rights { local_write: true, ..Rights::default() })
+    }
+
+    #[inline]
+    fn span(&self) -> Span<'_> {
+        // SAFETY: the mapping is valid while `self` is.
+        unsafe { Span::from_raw(self.mapping.as_ptr(), self.mapping.size()) }
+    }
+
+    #[inline]
+    fn span_mut(&mut self) -> SpanMut<'_> {
+        // SAFETY: as in `span`.
+        unsafe { SpanMut::from_raw(self.mapping.as_ptr(), self.mapping.size()) }
+    }
+}
+
 impl Local {
+    /// A range of a slot.
+    #[inline]
+    pub fn in_slot(slots: &Slots, slot: &Slot, offset: usize, len: usize) -> Self {
+        debug_assert!(offset + len <= SLOT);
+        let (block, start) = slots.locate(slot);
+        block.local(start + offset, len)
+    }
+
     /// Whether it is empty, or lies in a block.
     #[inline]
     pub fn is_own(&self) -> bool {

@@ -18,15 +18,14 @@ use std::sync::OnceLock;
 pub(crate) use completion::{Completion, CompletionQueue};
 pub(crate) use context::{Context, Listed, list};
 pub(crate) use events::{Alarms, Event};
-pub(crate) use memory::{Block, Local, REGISTRATIONS, is_fork_safe};
+pub(crate) use memory::{Block, Local, REGISTRATIONS, SLOT, Slots, is_fork_safe};
 pub(crate) use queue_pair::{Chain, Link, QueuePair, Work};
 pub(crate) use receive::ReceiveQueue;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use sys::*;
-
-use crate::Obstacle;
+use ucp_transport::Obstacle;
 
 macro_rules! library {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {

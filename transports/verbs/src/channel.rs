@@ -3,9 +3,6 @@
 //! Every segment takes a credit, and its immediate word returns those that are owed. The last
 //! credit is kept for a segment that does nothing else, so that the two ends cannot both run dry.
 
-mod inbox;
-mod outbox;
-
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
@@ -13,17 +10,15 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use ucp_transport::staging::{Inbox, Outbox, Segment, Slot};
 use ucp_transport::{Header, Incoming, Sent, Span, SpanMut, Ticket, Token, malformed};
 
-use self::inbox::Inbox;
-use self::outbox::Outbox;
 use crate::guards;
 use crate::handshake::Path;
 use crate::hub::{Hub, Seat};
-use crate::ibv::{Completion, Local, QueuePair, Work};
+use crate::ibv::{Completion, Local, QueuePair, SLOT, Work};
 use crate::inlet::{FLOOR, MAX_WINDOW};
 use crate::send_queue::{self, SendQueue};
-use crate::slots::{SLOT, Slot};
 use crate::station::{Common, Member, Members};
 
 pub(crate) struct Channel {
@@ -81,7 +76,7 @@ impl Channel {
                 send_queue::DEPTH,
                 &path.link,
             )?;
-            let window = common.inlet.admit(&common.context)?;
+            let window = common.inlet.admit()?;
             Ok(Self {
                 queue: SendQueue::new(pair),
                 token: None,
@@ -144,7 +139,7 @@ impl Channel {
     pub fn send(
         &mut self,
         header: &Header,
-        payload: Span<'_>,
+        payload: &[Span<'_>],
         more: bool,
         common: &mut Common,
     ) -> Sent {
@@ -156,7 +151,7 @@ impl Channel {
             return Sent::Full;
         }
         let hold = more || self.outbox.segments() > 0 || self.is_in_burst();
-        self.outbox.append(header, payload, self.credits.saturating_sub(1), common);
+        self.outbox.append(header, payload, self.credits.saturating_sub(1), &mut common.staging);
         if !hold && self.flush(common) { Sent::Gone } else { Sent::Held }
     }
 
@@ -181,11 +176,11 @@ impl Channel {
 
     #[inline]
     pub fn peek(&mut self, frame: &mut Incoming, common: &mut Common) -> Result<bool, &io::Error> {
-        match self.inbox.peek(frame, &common.inlet.slots) {
+        match self.inbox.peek(frame, MAX_PAYLOAD, &common.inlet.slots) {
             Ok(true) => return Ok(true),
             // A narrow window cannot hold all of a long frame.
             Ok(false) if self.window < WIDE && self.inbox.is_in_frame() => {
-                let freed = self.inbox.spill(common);
+                let freed = self.inbox.spill(&mut common.inlet.slots);
                 self.release(freed, common);
             }
             Ok(false) => {}
@@ -197,7 +192,7 @@ impl Channel {
     /// Reads the front frame's payload, or with no destination, skips it.
     #[inline]
     pub fn read(&mut self, into: Option<SpanMut<'_>>, common: &mut Common) -> usize {
-        let (moved, freed) = self.inbox.read(into, common);
+        let (moved, freed) = self.inbox.read(into, &mut common.inlet.slots);
         self.release(freed, common);
         moved
     }
@@ -223,14 +218,14 @@ impl Channel {
         common.inlet.redeem();
         self.credits = MAX_WINDOW.min(self.credits + (word & CREDITS) as usize);
         if word & HUNGRY != 0 {
-            let extra = common.inlet.widen(&common.context, self.window);
+            let extra = common.inlet.widen(self.window);
             (self.window, self.owed) = (self.window + extra, self.owed + extra);
         }
         if len == 0 || word & PADDING != 0 {
             common.inlet.slots.give(slot);
             self.owed += 1;
         } else {
-            self.inbox.push(slot, len);
+            self.inbox.push(Segment::Received(slot, len));
             self.last_post = None;
             common.wake(self.token);
         }
@@ -295,7 +290,7 @@ impl Channel {
         let cut = common.inlet.narrow(self.window, self.owed.saturating_sub(FLOOR));
         let credits = std::mem::take(&mut self.owed) - cut;
         (self.window, self.granted) = (self.window - cut, self.granted + credits);
-        common.inlet.promise(credits, &common.context, &mut common.counts).map(|()| credits as u32)
+        common.inlet.promise(credits, &mut common.counts).map(|()| credits as u32)
     }
 
     /// Posts all that can go, as one chain.
@@ -322,12 +317,13 @@ impl Channel {
             self.checks.pop_front();
             holds_slots = true;
         }
-        while self.credits > 1
-            && self.queue.room(common) > 0
-            && let Some((slot, len)) = self.outbox.pop(number, common)
-        {
+        while self.credits > 1 && self.queue.room(common) > 0 && self.outbox.segments() > 0 {
+            let Some((slot, len)) = self.outbox.pop(&mut common.staging) else {
+                common.starve(number);
+                break;
+            };
             self.credits -= 1;
-            let local = common.staging.local(&slot, 0, len);
+            let local = Local::in_slot(&common.staging, &slot, 0, len);
             let then = if self.queue.pair.inlines(&local) {
                 self.inlined.push(slot);
                 Then::Nothing
