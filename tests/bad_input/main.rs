@@ -15,11 +15,11 @@ mod memory;
 mod messages;
 mod proofs;
 mod random;
+mod rdma;
 mod rma;
 mod routes;
 mod servers;
 mod settings;
-mod verbs;
 mod victim;
 mod wire;
 
@@ -29,7 +29,7 @@ fn main() -> std::process::ExitCode {
         servers::tests,
         proofs::tests,
         addresses::tests,
-        verbs::tests,
+        rdma::tests,
         frames::tests,
         messages::tests,
         rma::tests,

@@ -130,7 +130,7 @@ fn the_connecting_sides_order_picks_among_the_common_transports<M: Mode>(lab: &L
         for side in [&a, &b] {
             assert_eq!(side.transport(), Some(chosen));
             let others = side.passed_over();
-            assert_eq!(others.len(), 2, "{others:?}");
+            assert_eq!(others.len(), 3, "{others:?}");
             assert!(others.iter().all(|it| it.transport != chosen && !it.reason.is_empty()));
         }
         lab.assert_works(&a, &b);

@@ -17,6 +17,7 @@
  *   sleepless  completion queues have no wait objects [refusals]
  *   fail       fi_sendmsg of a piece that contains FUSSY-FAIL ends in FI_EIO, unsent [sends]
  *   lose       a send or inject of a piece that contains FUSSY-LOSE succeeds, unsent [sends]
+ *   device     the provider is called cxi, whose reads the transport uses [infos renamed]
  *
  * A breach of the rules aborts the process. The application holds proxies, and the provider sees
  * only its own objects and infos. The proxies have just the calls that the transport makes. */
@@ -36,10 +37,10 @@
 #include <rdma/fi_rma.h>
 
 enum behaviour {
-    REORDER, CONTEXT, LOCAL, KEYS, ENDPOINT, SMALL, AGAIN, SLEEPLESS, FAIL, LOSE, ALL
+    REORDER, CONTEXT, LOCAL, KEYS, ENDPOINT, SMALL, AGAIN, SLEEPLESS, FAIL, LOSE, DEVICE, ALL
 };
-static const char *const NAMES[ALL] = {"reorder", "context", "local",     "keys", "endpoint",
-                                       "small",   "again",   "sleepless", "fail", "lose"};
+static const char *const NAMES[ALL] = {"reorder", "context",   "local", "keys", "endpoint", "small",
+                                       "again",   "sleepless", "fail",  "lose", "device"};
 /* A completion is due within MAX_DELAY reads of its arrival, and a read takes in BATCH at most. */
 enum { MAX_DELAY = 16, BATCH = 64, MAX_PIECES = 16, SMALL_MESSAGE = 2048, SMALL_QUEUE = 8 };
 
@@ -62,6 +63,7 @@ struct offer {
     struct fi_rx_attr rx;
     struct fi_ep_attr ep;
     struct fi_domain_attr domain;
+    struct fi_fabric_attr fabric;
 };
 
 /* An operation, from its post until the application has read its completion. */
@@ -506,6 +508,8 @@ static struct fi_info *offer_of(struct fi_info *real) {
     if (real->rx_attr) it->rx = *real->rx_attr, it->info.rx_attr = &it->rx;
     if (real->ep_attr) it->ep = *real->ep_attr, it->info.ep_attr = &it->ep;
     if (real->domain_attr) it->domain = *real->domain_attr, it->info.domain_attr = &it->domain;
+    it->fabric = *real->fabric_attr, it->info.fabric_attr = &it->fabric;
+    if (on[DEVICE]) it->fabric.prov_name = "cxi", counts[DEVICE]++;
     it->domain.mr_mode |= required_mr_mode();
     if (it->tx.iov_limit > MAX_PIECES) it->tx.iov_limit = MAX_PIECES;
     if (on[CONTEXT]) it->tx.mode = it->rx.mode = it->info.mode |= FI_CONTEXT2;
@@ -550,7 +554,8 @@ void fi_freeinfo(struct fi_info *list) {
 }
 
 int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context) {
-    int result = library.fabric(attr, fabric, context);
+    struct offer *offer = container_of(attr, struct offer, fabric);
+    int result = library.fabric(offer->real->fabric_attr, fabric, context);
     if (result) return result;
     wrap(fabric, NULL);
     (*fabric)->ops = TABLE(fi_ops_fabric, .domain = domain_open, .trywait = trywait);

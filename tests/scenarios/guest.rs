@@ -7,16 +7,19 @@ use std::{fs, thread};
 use ucp::{ErrorKind, GenericWorker, Shared};
 
 use crate::harness::case::{ANY_PORT, Build, Case, MIB};
-use crate::harness::census::assert_rests;
+use crate::harness::census::{assert_rests, signal_actions};
 use crate::harness::exercise::exercise;
 use crate::harness::host::{Host, accept_parent, connect_child};
 use crate::harness::{Test, child, eventually, fails_as};
 
 pub fn tests() -> Vec<Test> {
     vec![
-        each_worker!(an_idle_worker_never_wakes),
-        each_worker!(a_waiter_sleeps_while_a_stopped_peer_holds_up_its_sends),
-        each_worker!(no_handler_file_or_port_is_left_in_the_process),
+        // That provider has no descriptor to sleep on.
+        each_worker!(an_idle_worker_never_wakes).only(|it| !it.has_provider("shm")),
+        each_worker!(a_waiter_sleeps_while_a_stopped_peer_holds_up_its_sends)
+            .only(|it| !it.has_provider("shm")),
+        // Providers have files and ports of their own.
+        each_worker!(no_handler_file_or_port_is_left_in_the_process).only(|it| !it.is_fabric()),
         each_worker!(writing_to_a_dead_peer_raises_no_sigpipe),
     ]
 }
@@ -105,20 +108,6 @@ fn writing_to_a_dead_peer_raises_no_sigpipe<M: Build>(case: &Case) {
     host.kill();
     let error = eventually("a send fails", || endpoint.tag_send(1, &[0; 1000]).wait().err());
     assert_eq!(error.kind(), ErrorKind::PeerLost);
-}
-
-fn signal_actions() -> Vec<(usize, i32)> {
-    let action = |signal| {
-        // SAFETY: zero is a valid `sigaction`, and with no new action the call only writes it.
-        let action = unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, std::ptr::null(), &mut action);
-            action
-        };
-        (action.sa_sigaction, action.sa_flags)
-    };
-    // The C library keeps those in between for its threads.
-    (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).map(action).collect()
 }
 
 fn descriptors() -> BTreeSet<(i32, String)> {

@@ -32,7 +32,7 @@ fn an_aborted_read_gives_back_quiet_buffers<M: Build>(case: &Case) {
     release_a_read::<M>(case, |gets| {
         gets.iter().rev().for_each(Request::abort);
         // A device has to give up the pieces that it has, which needs nothing of the peer.
-        assert!(case.transport().has_rails() || gets.iter().all(Request::is_finished));
+        assert!(case.transport().is_rdma() || gets.iter().all(Request::is_finished));
         gets.into_iter().map(Request::wait).collect()
     });
 }

@@ -28,12 +28,14 @@ pub enum Medium {
 
 impl<M: Mode> Link<M> {
     pub fn new(worker: GenericWorker<M>, endpoint: Endpoint<M>, settings: Settings) -> Self {
+        let has_rails = !endpoint.rails().is_empty();
         let (medium, turns_per_yield) = match endpoint.transport() {
             Some("shm") => (Medium::SharedMemory, SELDOM),
             // A software device runs on these CPUs too. Bulk transfers need the waiter's, but a yield
             // in the middle of a round trip only has the device's threads preempt it more often.
-            Some("verbs") if settings.test.legs() > 1.0 => (Medium::Rdma, SELDOM),
-            Some("verbs") => (Medium::Rdma, OFTEN),
+            _ if has_rails && settings.test.legs() > 1.0 => (Medium::Rdma, SELDOM),
+            _ if has_rails => (Medium::Rdma, OFTEN),
+            Some("fabric") => (Medium::Sockets, SELDOM),
             _ => (Medium::Sockets, OFTEN),
         };
         Self { worker, endpoint, settings, medium, spin: Spin { turns_per_yield, turns: 0 } }

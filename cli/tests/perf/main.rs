@@ -5,7 +5,7 @@ mod faults;
 mod info;
 mod output;
 mod process;
-mod verbs;
+mod rdma;
 mod verified;
 
 const TRANSPORTS: [&str; 2] = ["shm", "tcp"];

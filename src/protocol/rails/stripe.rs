@@ -147,13 +147,7 @@ impl Protocol {
             let (start, buffer) = data.part_at(run.local);
             Some(haul.local(path, buffer, self.context.registrar())?.after(run.local - start))
         });
-        let limit = if local.is_some() { path.traits.chunk } else { path.traits.staged };
-        // The last two pieces share what is left, since a rail may refuse a very short one.
-        let max = if (limit + 1..limit + limit / 2).contains(&run.len) {
-            limit / 2
-        } else {
-            run.len.min(limit)
-        };
+        let max = run.len.min(if local.is_some() { path.traits.chunk } else { path.traits.staged });
         let bytes = match (&data, &haul.cargo, direction) {
             (Some(data), _, Direction::Get) => Load::Get(data.room_at(run.local, max)),
             (Some(data), _, Direction::Put) => Load::Put(data.span_at(run.local, max)),

@@ -69,7 +69,7 @@ impl<M: Mode> Lab<M> {
                 } else {
                     request.abort_handle().abort()
                 }
-                let at_once = request.is_finished() || self.fabric().has_rails();
+                let at_once = request.is_finished() || self.fabric().is_rdma();
                 assert!(at_once, "an abort ends a request at once");
                 request
             }

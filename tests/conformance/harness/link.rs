@@ -5,6 +5,7 @@ use std::ops::Deref;
 use ucp::{Access, Buffer, Builder, Endpoint, ErrorKind, GenericWorker, Key, Listener, Mode};
 use ucp::{Request, Window, op};
 
+use super::setup::Fabric;
 use super::{BLANK, Lab, Store, assert_same, failed, pattern};
 
 /// One end of a connection. It dereferences to its endpoint.
@@ -120,14 +121,14 @@ impl<M: Mode> Lab<M> {
     }
 
     /// Returns a wait for the frames that `from` has sent to arrive, which needs nothing of `to`.
-    /// Only RDMA loses frames that have gone. There, the validation of a message follows them.
+    /// Only verbs loses frames that have gone. There, the validation of a message follows them.
     pub fn prepare_arrival<'a>(
         &'a self,
         from: &'a Side<M>,
         to: &Side<M>,
     ) -> impl FnOnce() + use<'a, M> {
         const TAG: u64 = 0x6172_7276;
-        let needed = self.fabric().is_rdma();
+        let needed = matches!(self.fabric(), Fabric::Verbs | Fabric::Striped);
         if needed {
             let send = || to.tag_send(TAG, to.blank(Store::Library, 256 << 10)).detach();
             send();

@@ -83,11 +83,6 @@ impl Fabric {
         matches!(self, Self::Verbs | Self::Striped) || self.has_provider("verbs")
     }
 
-    /// Whether long transfers are read over rails, so that an abort may have to wait for those.
-    pub fn has_rails(self) -> bool {
-        self.is_rdma() || self.has_provider("shm") && env::var_os("FUSSY").is_none()
-    }
-
     /// Whether a peer's library memory can be reached while that peer does not move.
     pub fn is_one_sided(self) -> bool {
         matches!(self, Self::Shm | Self::Verbs | Self::Striped)

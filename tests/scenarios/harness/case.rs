@@ -54,11 +54,6 @@ impl Transport {
         self.is_verbs() || self.has_provider("verbs")
     }
 
-    /// Whether long transfers are read over rails, so that an abort may have to wait for those.
-    pub fn has_rails(&self) -> bool {
-        self.is_rdma() || self.has_provider("shm")
-    }
-
     /// Whether a peer's library memory can be reached while that peer is stopped.
     pub fn is_one_sided(&self) -> bool {
         self.direct || self.is_verbs()

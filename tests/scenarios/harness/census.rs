@@ -78,3 +78,18 @@ fn usage() -> (i64, Duration) {
 }
 
 const INTERVAL: Duration = Duration::from_millis(150);
+
+/// Each signal's handler and flags.
+pub fn signal_actions() -> Vec<(usize, i32)> {
+    let action = |signal| {
+        // SAFETY: zero is a valid `sigaction`, and with no new action the call only writes it.
+        let action = unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &mut action);
+            action
+        };
+        (action.sa_sigaction, action.sa_flags)
+    };
+    // The C library keeps those in between for its threads.
+    (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).map(action).collect()
+}

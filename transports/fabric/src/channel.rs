@@ -3,11 +3,12 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use ucp_transport::staging::{Outbox, Segment};
+use ucp_transport::staging::{Outbox, Packing, Segment};
 use ucp_transport::{Header, Incoming, Sent, Span, SpanMut, Token};
 
 use crate::ofi::Refusal;
 use crate::post::Route;
+use crate::profile::{EAGER, Profile};
 use crate::station::Common;
 use crate::window::{self, Receiving, Sending, Trailer};
 
@@ -79,9 +80,9 @@ impl Channel {
         more: bool,
         common: &mut Common,
     ) -> Sent {
-        if self.backlog(common) >= common.profile.chunk && !self.is_full {
+        if self.backlog() >= BACKLOG && !self.is_full {
             self.pump(common);
-            self.is_full = self.outbox.segments() > 1;
+            self.is_full = self.outbox.segments() > 0;
         }
         self.is_full &= !self.is_flushed(common);
         if self.is_full || self.failure.is_some() {
@@ -96,13 +97,17 @@ impl Channel {
     /// Adds a frame even if the channel is full. It needs a flush.
     #[inline]
     pub fn append(&mut self, header: &Header, payload: &[Span<'_>], common: &mut Common) {
-        self.outbox.append(header, payload, usize::MAX, &mut common.post.sends);
+        let Profile { short, slot, .. } = common.profile;
+        let is_short = payload.iter().map(|span| span.len()).sum::<usize>() <= EAGER;
+        let segment = if is_short { short } else { slot } - Trailer::SIZE;
+        let packing = Packing { segment, in_slots: usize::MAX };
+        self.outbox.append(header, payload, packing, &mut common.post.sends);
     }
 
-    /// The bytes of the segments that are full and have not been posted.
+    /// The bytes that have not been posted.
     #[inline]
-    pub fn backlog(&self, common: &Common) -> usize {
-        self.outbox.segments().saturating_sub(1) * common.profile.slot
+    pub fn backlog(&self) -> usize {
+        self.outbox.bytes()
     }
 
     #[inline]
@@ -326,4 +331,6 @@ impl Channel {
 
 /// The most channels in a station.
 pub(crate) const PLACES: u64 = 1 << 20;
+/// The outbox is full if this many bytes cannot all be posted.
+const BACKLOG: usize = 64 << 10;
 const BURST: Duration = Duration::from_micros(4);

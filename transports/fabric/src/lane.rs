@@ -8,6 +8,7 @@ use ucp_transport::{
 
 use crate::channel::Channel;
 use crate::guards::{self, Guards};
+use crate::profile::EAGER;
 use crate::rail::FabricRail;
 use crate::station::{Common, Seat};
 
@@ -125,7 +126,7 @@ fn take_guard_frames(
         if let Some(next) = reply.or_else(|| guards.question()) {
             channel.append(&next, &[], common);
         }
-        if channel.backlog(common) > common.profile.window() {
+        if channel.backlog() > common.profile.window() {
             return Err(malformed("more questions than it reads answers to"));
         }
         channel.read(None, common);
@@ -134,6 +135,3 @@ fn take_guard_frames(
     channel.flush(common);
     Ok(has_frame)
 }
-
-/// Above it, a read and its validation beat two copies.
-const EAGER: usize = 32 << 10;

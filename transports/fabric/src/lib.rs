@@ -3,7 +3,7 @@
 //!
 //! libfabric cannot cancel an operation, nor say when a peer has finished with memory. So messages
 //! only ever use the transport's own buffers, and no peer may write. Reads go without a copy where a
-//! device or the kernel does them, from an endpoint that can be closed without losing a message.
+//! device does them, from an endpoint that can be closed without losing a message.
 #![deny(unsafe_code)]
 
 mod address_book;

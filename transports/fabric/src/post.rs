@@ -72,7 +72,7 @@ impl Post {
         let endpoint = Endpoint::open(domain, sends + receives, epoll)?;
         // SAFETY: dropping the post closes bound registrations first.
         let registry = unsafe { Registry::new(&endpoint) };
-        let slots = || Slots::new(registry.clone(), slot - Trailer::SIZE, slot);
+        let slots = || Slots::new(registry.clone(), slot);
         let mut post = Self {
             endpoint: Some(endpoint),
             book: AddressBook::default(),
@@ -141,10 +141,13 @@ impl Post {
         // Behind another send it might be queued, and nothing would say when it had gone.
         if len <= self.limits.inject && route.is_idle() && !transmits {
             // SAFETY: the route is this post's.
-            return match unsafe { endpoint.inject(self.sends.span(&slot).part(0, len), to) } {
-                Ok(()) => Ok(self.sends.give(slot)),
-                Err(refusal) => Err((refusal, slot)),
-            };
+            if let Err(refusal) =
+                unsafe { endpoint.inject(self.sends.span(&slot).part(0, len), to) }
+            {
+                return Err((refusal, slot));
+            }
+            self.sends.give(slot);
+            return Ok(());
         }
         if endpoint.flying() + self.unposted.len() - self.offered >= self.limits.sends {
             return Err((Refusal::Again, slot));
@@ -193,7 +196,7 @@ impl Post {
     /// A segment keeps its slot, unless there is none to post in its place.
     #[inline]
     fn arrived(&mut self, slot: Slot, len: usize) -> Event {
-        let len = len.min(self.receives.segment());
+        let len = len.min(self.receives.span(&slot).len() - Trailer::SIZE);
         let trailer = Trailer::read(self.receives.span(&slot).part(len, Trailer::SIZE));
         let spare = match len {
             0 => None,
@@ -253,7 +256,7 @@ impl Drop for Post {
         }
         if endpoint.close().is_none() {
             // The provider may still write them.
-            let none = || Slots::new(self.registry.clone(), 0, 0);
+            let none = || Slots::new(self.registry.clone(), 0);
             let (sends, receives) = (none(), none());
             std::mem::forget(std::mem::replace(&mut self.sends, sends));
             std::mem::forget(std::mem::replace(&mut self.receives, receives));

@@ -17,7 +17,7 @@ use ucp_transport::{Card, Fate, Load, Piece, RailTraits, Reach, Report, Span, Sp
 
 use crate::address_book::{AddressBook, Contact};
 use crate::ofi::{Block, Completion, Domain, Endpoint, Local, Refusal, Registry, Rest, Work};
-use crate::profile::{BEACON, KERNEL_ABOVE, Reads};
+use crate::profile::LEAST_SLOT as BEACON;
 use crate::station::Common;
 
 pub(crate) struct Reader {
@@ -33,8 +33,6 @@ pub(crate) struct Reader {
     /// What peers read to test a path, and where this side's tests land.
     beacon: (Block, Reach),
     landing: Block,
-    /// Whether a read has ended when its call returns.
-    is_synchronous: bool,
     domain: Arc<Domain>,
     epoll: Arc<OwnedFd>,
     pub reads: u64,
@@ -71,21 +69,15 @@ unsafe impl Send for Read {}
 
 /// What the rails ask for.
 impl Reader {
-    pub fn new(
-        domain: Arc<Domain>,
-        reads: Reads,
-        registry: &Registry,
-        epoll: Arc<OwnedFd>,
-    ) -> io::Result<Self> {
+    pub fn new(domain: Arc<Domain>, registry: &Registry, epoll: Arc<OwnedFd>) -> io::Result<Self> {
         Ok(Self {
             open: None,
             rails: Slab::new(),
             busy: Vec::new(),
             is_broken: false,
             stalled: Duration::ZERO,
-            beacon: Block::readable(registry, &[LIT; BEACON])?,
+            beacon: Block::readable(registry, BEACON)?,
             landing: Block::for_slots(registry, BEACON)?,
-            is_synchronous: reads == Reads::Kernel,
             domain,
             epoll,
             reads: 0,
@@ -95,7 +87,7 @@ impl Reader {
 
     pub fn traits(&self, common: &Common) -> RailTraits {
         let info = &self.domain.info;
-        let chunk = info.max_message.min(if self.is_synchronous { 1 << 20 } else { 256 << 10 });
+        let chunk = info.max_message.min(256 << 10);
         let staged = if info.registers_locally() { common.profile.slot } else { chunk };
         RailTraits { chunk, staged, window: 2 << 20, enforces: false }
     }
@@ -150,7 +142,7 @@ impl Reader {
     }
 
     pub fn flush(&mut self, rail: usize, common: &mut Common) {
-        if self.is_synchronous || self.is_waiting() {
+        if self.is_waiting() {
             self.tend(Duration::ZERO, common);
         } else {
             self.start(rail, common);
@@ -195,12 +187,9 @@ impl Reader {
         self.complete(common);
         if !self.is_waiting() {
             (0..self.busy.len()).for_each(|index| self.start(self.busy[index], common));
-            if self.is_synchronous {
-                self.complete(common);
-            }
         }
         let is_empty = self.open.as_ref().is_none_or(|(endpoint, _)| endpoint.flying() == 0);
-        if self.is_waiting() && (is_empty || self.is_synchronous || self.stalled >= STALL) {
+        if self.is_waiting() && (is_empty || self.stalled >= STALL) {
             self.close(common);
         }
         self.busy.retain(|rail| self.rails[*rail].settle(step, common));
@@ -244,9 +233,6 @@ impl Reader {
         while self.rails[rail].ending.is_none()
             && let Some(read) = self.rails[rail].queued.pop_front()
         {
-            if self.is_synchronous && read.into.1 <= KERNEL_ABOVE {
-                return self.conclude(read, Fate::Refused, common);
-            }
             if let Err((refusal, read)) = self.start_read(read, common) {
                 self.rails[rail].queued.push_front(read);
                 let Refusal::Failed(error) = refusal else { return };
@@ -272,19 +258,11 @@ impl Reader {
             // SAFETY: the piece has not been reported, so its poster is keeping the bytes.
             None => Local::new(unsafe { Span::from_raw(read.into.0, len) }, read.local),
         };
-        if is_test && self.is_synchronous {
-            self.landing.span_mut().fill(Span::new(&[!LIT]));
-        }
         // SAFETY: the contact is this endpoint's. The read has its slot, and the blocks outlive the
         // endpoint. A piece is reported only after its completion, or after the endpoint's close.
         unsafe { endpoint.post(Work::Read(contact.address, read.remote), local, read) }?;
         (source.flying, self.reads) = (source.flying + 1, self.reads + 1);
         self.zero_copy += if is_staged || is_test { 0 } else { len as u64 };
-        let mut first = [0];
-        SpanMut::new(&mut first).fill(self.landing.span());
-        if is_test && self.is_synchronous && first != [LIT] {
-            self.end(rail, Some(io::Error::other("this process may not read the peer's memory")));
-        }
         Ok(())
     }
 
@@ -312,8 +290,9 @@ impl Reader {
             let (read, fate) = match completion {
                 Completion::Done(read, _) => (read, Fate::Done),
                 Completion::Failed(read, error) => {
-                    self.blame(read.as_ref(), &error);
+                    self.is_broken = true;
                     let Some(read) = read else { continue };
+                    self.end(read.rail, read.piece.is_none().then_some(error));
                     // Providers do not agree on how a stale key is reported. Frames will tell.
                     (read, Fate::Refused)
                 }
@@ -321,18 +300,6 @@ impl Reader {
             self.rails[read.rail].flying -= 1;
             self.conclude(read, fate, common);
         }
-    }
-
-    #[cold]
-    fn blame(&mut self, read: Option<&Read>, error: &io::Error) {
-        self.is_broken = true;
-        let rails = match read {
-            Some(read) if read.piece.is_none() => vec![read.rail],
-            // The shm provider does not say whose read has failed, and may ask for it again.
-            None if self.is_synchronous => self.busy.clone(),
-            _ => return,
-        };
-        rails.into_iter().for_each(|it| self.end(it, Some(io::Error::other(error.to_string()))));
     }
 
     fn conclude(&mut self, read: Read, fate: Fate, common: &mut Common) {
@@ -409,5 +376,3 @@ const DEPTH: usize = 64;
 const STALL: Duration = Duration::from_millis(500);
 /// With none of its own for this long, a rail has failed.
 const SILENCE: Duration = Duration::from_millis(7500);
-/// Every byte of a beacon.
-const LIT: u8 = 0xa5;

@@ -61,7 +61,7 @@ impl Station {
         let (domain, profile) = (Domain::open(info)?, Profile::of(info));
         let mut post = Post::open(&domain, profile.slot, epoll)?;
         let reads = profile.reads.filter(|it| *it != Reads::Efa || post.efa_reads_with_device());
-        let reader = reads.map(|reads| Reader::new(domain, reads, &post.registry, epoll.clone()));
+        let reader = reads.map(|_| Reader::new(domain, &post.registry, epoll.clone()));
         Ok(Self {
             reader: reader.transpose()?,
             channels: Slab::new(),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use ucp_transport::staging::{Inbox, Outbox, Segment, Slot};
+use ucp_transport::staging::{Inbox, Outbox, Packing, Segment, Slot};
 use ucp_transport::{Header, Incoming, Sent, Span, SpanMut, Ticket, Token, malformed};
 
 use crate::guards;
@@ -151,7 +151,8 @@ impl Channel {
             return Sent::Full;
         }
         let hold = more || self.outbox.segments() > 0 || self.is_in_burst();
-        self.outbox.append(header, payload, self.credits.saturating_sub(1), &mut common.staging);
+        let packing = Packing { segment: SLOT, in_slots: self.credits.saturating_sub(1) };
+        self.outbox.append(header, payload, packing, &mut common.staging);
         if !hold && self.flush(common) { Sent::Gone } else { Sent::Held }
     }
 

@@ -34,7 +34,7 @@ impl Inlet {
     pub fn new(context: &Arc<Context>) -> Self {
         Self {
             queue: None,
-            slots: Slots::new(context.clone(), SLOT, SLOT),
+            slots: Slots::new(context.clone(), SLOT),
             serials: Vec::new(),
             posted: 0,
             taken: 0,

@@ -125,7 +125,7 @@ impl Common {
 
 impl Station {
     pub fn new(context: &Arc<Context>) -> io::Result<Self> {
-        let mut staging = Slots::new(context.clone(), SLOT, SLOT);
+        let mut staging = Slots::new(context.clone(), SLOT);
         staging.grow()?;
         let readable = Rights { local_write: true, remote_read: true, remote_write: false };
         let common = Common {

@@ -6,5 +6,5 @@ mod outbox;
 mod slots;
 
 pub use inbox::{Inbox, Segment};
-pub use outbox::Outbox;
+pub use outbox::{Outbox, Packing};
 pub use slots::{Block, Slot, Slots};

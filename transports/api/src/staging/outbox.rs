@@ -12,6 +12,17 @@ pub struct Outbox {
     staged: VecDeque<(Slot, usize)>,
     /// Those that have no slot yet.
     waiting: VecDeque<Vec<u8>>,
+    bytes: usize,
+}
+
+/// How a frame is added to an [`Outbox`].
+#[derive(Clone, Copy, Debug)]
+pub struct Packing {
+    /// It makes no segment longer than this, which is no more than a slot.
+    pub segment: usize,
+    /// Only this many segments are built where the device can read them, which limits the slots that
+    /// a frozen peer can keep.
+    pub in_slots: usize,
 }
 
 impl Outbox {
@@ -21,14 +32,19 @@ impl Outbox {
         self.staged.len() + self.waiting.len()
     }
 
-    /// Adds a frame. Only the first `in_slots` segments are built where the device can read them,
-    /// which limits what a frozen peer can keep.
+    /// Their length.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Adds a frame.
     #[inline]
     pub fn append<B: Block>(
         &mut self,
         header: &Header,
         payload: &[Span<'_>],
-        in_slots: usize,
+        packing: Packing,
         slots: &mut Slots<B>,
     ) {
         let len = payload.iter().map(|span| span.len()).sum();
@@ -38,36 +54,39 @@ impl Outbox {
             *to = word.to_le_bytes();
         }
         let head = Span::new(head[..1 + header.words().len()].as_flattened());
-        if self.room(slots) < head.len() {
-            self.start_segment(in_slots, slots);
+        if self.room(packing) < head.len() {
+            self.start_segment(packing, slots);
         }
-        self.extend(head, slots);
+        self.extend(head, packing, slots);
         for span in payload {
-            let mut done = self.extend(*span, slots);
+            let mut done = self.extend(*span, packing, slots);
             while done < span.len() {
-                self.start_segment(in_slots, slots);
-                done += self.extend(span.part(done, usize::MAX), slots);
+                self.start_segment(packing, slots);
+                done += self.extend(span.part(done, usize::MAX), packing, slots);
             }
         }
         slots.copied += len as u64;
+        self.bytes += head.len() + len;
     }
 
     /// Takes the oldest segment and its length, unless there is no slot for it.
     #[inline]
     pub fn pop<B: Block>(&mut self, slots: &mut Slots<B>) -> Option<(Slot, usize)> {
-        self.staged.pop_front().or_else(|| {
+        let popped = self.staged.pop_front().or_else(|| {
             let bytes = self.waiting.front()?;
             let slot = slots.take_or_grow()?;
             let len = slots.span_mut(&slot).fill(Span::new(bytes));
             slots.copied += len as u64;
             self.waiting.pop_front();
             Some((slot, len))
-        })
+        });
+        popped.inspect(|(_, len)| self.bytes -= len)
     }
 
     /// Undoes a [`pop`](Self::pop), for a segment that the device has not taken.
     pub fn put_back(&mut self, slot: Slot, len: usize) {
         self.staged.push_front((slot, len));
+        self.bytes += len;
     }
 
     /// Gives back the slots.
@@ -77,24 +96,29 @@ impl Outbox {
 
     /// What the last segment can still take.
     #[inline]
-    fn room<B: Block>(&self, slots: &Slots<B>) -> usize {
+    fn room(&self, packing: Packing) -> usize {
         let len = self.waiting.back().map(Vec::len).or(self.staged.back().map(|(_, len)| *len));
-        len.map_or(0, |len| slots.segment() - len)
+        len.map_or(0, |len| packing.segment.saturating_sub(len))
     }
 
     #[inline]
-    fn start_segment<B: Block>(&mut self, in_slots: usize, slots: &mut Slots<B>) {
-        let staged = self.waiting.is_empty() && self.staged.len() < in_slots;
+    fn start_segment<B: Block>(&mut self, packing: Packing, slots: &mut Slots<B>) {
+        let staged = self.waiting.is_empty() && self.staged.len() < packing.in_slots;
         match staged.then(|| slots.take_or_grow()).flatten() {
             Some(slot) => self.staged.push_back((slot, 0)),
-            None => self.waiting.push_back(Vec::with_capacity(slots.segment())),
+            None => self.waiting.push_back(Vec::with_capacity(packing.segment)),
         }
     }
 
     /// Adds what fits to the last segment, and returns how much that is.
     #[inline]
-    fn extend<B: Block>(&mut self, bytes: Span<'_>, slots: &mut Slots<B>) -> usize {
-        let bytes = bytes.part(0, self.room(slots));
+    fn extend<B: Block>(
+        &mut self,
+        bytes: Span<'_>,
+        packing: Packing,
+        slots: &mut Slots<B>,
+    ) -> usize {
+        let bytes = bytes.part(0, self.room(packing));
         if let Some(segment) = self.waiting.back_mut() {
             bytes.append_to(segment);
         } else if let Some((slot, len)) = self.staged.back_mut() {

@@ -29,7 +29,6 @@ pub struct Slots<B: Block> {
     /// The bytes that inboxes and outboxes have copied to or from them.
     pub copied: u64,
     device: B::Device,
-    segment: usize,
     size: usize,
     blocks: Vec<B>,
     free: Vec<Slot>,
@@ -38,16 +37,10 @@ pub struct Slots<B: Block> {
 }
 
 impl<B: Block> Slots<B> {
-    /// Each has `size` bytes, of which a segment takes at most the first `segment`.
-    pub fn new(device: B::Device, segment: usize, size: usize) -> Self {
+    /// Each has `size` bytes.
+    pub fn new(device: B::Device, size: usize) -> Self {
         let (blocks, free) = (Vec::new(), Vec::new());
-        Self { copied: 0, device, segment: segment.min(size), size, blocks, free, failed: None }
-    }
-
-    /// The longest segment.
-    #[inline]
-    pub fn segment(&self) -> usize {
-        self.segment
+        Self { copied: 0, device, size, blocks, free, failed: None }
     }
 
     /// How many there are, free or not.

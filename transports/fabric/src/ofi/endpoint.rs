@@ -11,30 +11,30 @@ use slab::Slab;
 use ucp_transport::{Reach, Span};
 
 use super::info::MAX_NAME;
+use super::objects::Objects;
 use super::sys::*;
-use super::{Domain, Info, Local, Owned, check, explain, guest};
+use super::{Domain, Info, Local, explain};
 
 /// Each operation carries a `T`, which comes back with its completion.
 pub(crate) struct Endpoint<T> {
-    /// Each before what it is bound to, so that it is closed first.
-    pub(super) endpoint: Owned<fid_ep>,
-    queue: Owned<fid_cq>,
-    addresses: Owned<fid_av>,
+    /// Taken only when it is closed.
+    objects: Option<Arc<Objects>>,
+    /// Copies of the objects' pointers.
+    pub(super) raw: *mut fid_ep,
+    queue: *mut fid_cq,
+    contexts: NonNull<[fi_context2]>,
     pub(super) domain: Arc<Domain>,
     /// The queue's descriptor, while this epoll instance is watching it.
     watched: Option<(c_int, Arc<OwnedFd>)>,
-    name: Vec<u8>,
     /// By the numbers of their contexts.
     flying: Slab<T>,
-    /// The provider's scratch space for each operation.
-    contexts: NonNull<[fi_context2]>,
     batch: [fi_cq_msg_entry; BATCH],
     /// The part of the batch that has not been taken.
     unread: std::ops::Range<usize>,
     has_error: bool,
 }
 
-// SAFETY: the contexts are its own, and the other pointers are only compared.
+// SAFETY: the pointers are to its objects, which any thread may use, or are only compared.
 unsafe impl<T: Send> Send for Endpoint<T> {}
 
 /// A peer's place in the address vector.
@@ -77,64 +77,34 @@ pub(crate) enum Rest {
 impl<T> Endpoint<T> {
     /// Opens one for up to `depth` operations, and has `epoll` watch it if that can be done.
     pub fn open(domain: &Arc<Domain>, depth: usize, epoll: &Arc<OwnedFd>) -> io::Result<Self> {
-        let mut endpoint = guest::keeping_signals(|| Self::enable(domain, depth))?;
-        let (mut name, mut len, mut descriptor) = (vec![0_u8; MAX_NAME], MAX_NAME, -1);
-        // SAFETY: the objects are open, and the calls write no more than they are given room for. A
-        // queue keeps its descriptor open.
-        unsafe {
-            let get_name = (*(*endpoint.endpoint.raw).cm).getname;
-            let result = get_name(endpoint.endpoint.fid(), name.as_mut_ptr().cast(), &mut len);
-            check(result, "asking for the endpoint's name")?;
-            if endpoint.queue.control(FI_GETWAIT, (&raw mut descriptor).cast()) == 0
+        let (objects, mut descriptor) = (Objects::open(domain, depth)?, -1);
+        // SAFETY: the queue is open, and keeps its descriptor so. That is an integer.
+        let is_watched = unsafe {
+            objects.queue.control(FI_GETWAIT, (&raw mut descriptor).cast()) == 0
                 && descriptor >= 0
-            {
-                // Not by edges, since a provider may leave some of what has arrived for later.
-                let (fd, data) = (BorrowedFd::borrow_raw(descriptor), epoll::EventData::new_u64(0));
-                let added = epoll::add(epoll, fd, data, epoll::EventFlags::IN);
-                endpoint.watched = added.ok().map(|()| (descriptor, epoll.clone()));
-            }
-        }
-        name.truncate(len);
-        endpoint.name = name;
-        Ok(endpoint)
-    }
-
-    fn enable(domain: &Arc<Domain>, depth: usize) -> io::Result<Self> {
-        let (raw, none) = (domain.domain.raw, null_mut());
-        let failed = |code| explain(code, "opening an endpoint");
-        // SAFETY: the domain is open, and the result keeps it so. The attributes are only read.
-        let (addresses, queue, endpoint) = unsafe {
-            let operations = &*(*raw).ops;
-            let mut attributes = fi_av_attr::default();
-            attributes.r#type = (*(*domain.info.raw).domain_attr).av_type;
-            let addresses = Owned::open(|it| (operations.av_open)(raw, &mut attributes, it, none));
-            let addresses = addresses.map_err(failed)?;
-            let queue = |wait_obj| {
-                let (size, format) = (depth, FI_CQ_FORMAT_MSG);
-                let mut attributes = fi_cq_attr { size, format, wait_obj, ..Default::default() };
-                Owned::open(|it| (operations.cq_open)(raw, &mut attributes, it, none))
-            };
-            let queue = queue(FI_WAIT_FD).or_else(|_| queue(FI_WAIT_NONE)).map_err(failed)?;
-            let endpoint = Owned::open(|it| (operations.endpoint)(raw, domain.info.raw, it, none));
-            let endpoint = endpoint.map_err(failed)?;
-            check(endpoint.bind(addresses.fid(), 0), "binding an address vector")?;
-            check(endpoint.bind(queue.fid(), FI_SEND | FI_RECV), "binding a completion queue")?;
-            check(endpoint.control(FI_ENABLE, none), "enabling an endpoint")?;
-            (addresses, queue, endpoint)
+                && {
+                    // Not by edges, since a provider may leave some of what has arrived for later.
+                    let (fd, data) =
+                        (BorrowedFd::borrow_raw(descriptor), epoll::EventData::new_u64(0));
+                    epoll::add(epoll, fd, data, epoll::EventFlags::IN).is_ok()
+                }
         };
         Ok(Self {
-            endpoint,
-            queue,
-            addresses,
+            raw: objects.endpoint.raw,
+            queue: objects.queue.raw,
+            contexts: objects.contexts,
+            objects: Some(objects),
             domain: domain.clone(),
-            watched: None,
-            name: Vec::new(),
+            watched: is_watched.then(|| (descriptor, epoll.clone())),
             flying: Slab::new(),
-            contexts: NonNull::from(vec![fi_context2::default(); depth].leak()),
             batch: [fi_cq_msg_entry::default(); BATCH],
             unread: 0..0,
             has_error: false,
         })
+    }
+
+    fn objects(&self) -> &Arc<Objects> {
+        self.objects.as_ref().expect("it is open")
     }
 
     pub fn info(&self) -> &Info {
@@ -143,7 +113,7 @@ impl<T> Endpoint<T> {
 
     /// By which peers reach it.
     pub fn name(&self) -> &[u8] {
-        &self.name
+        &self.objects().name
     }
 
     /// Whether EFA's device does the reads itself, as its first generation cannot.
@@ -152,21 +122,21 @@ impl<T> Endpoint<T> {
         let (mut emulated, mut len) = ([1_u8; 8], 1);
         // SAFETY: the endpoint is open, and the option is a boolean.
         let result = unsafe {
-            let (get, value) = ((*(*self.endpoint.raw).ops).getopt, emulated.as_mut_ptr().cast());
-            get(self.endpoint.fid(), FI_OPT_ENDPOINT, EMULATED_READ, value, &mut len)
+            let (get, value) = ((*(*self.raw).ops).getopt, emulated.as_mut_ptr().cast());
+            get(self.raw.cast(), FI_OPT_ENDPOINT, EMULATED_READ, value, &mut len)
         };
         result == 0 && emulated[0] == 0
     }
 
     pub fn insert(&mut self, name: &[u8]) -> io::Result<Address> {
-        if !self.domain.info.is_like(name, &self.name) {
+        if !self.domain.info.is_like(name, &self.objects().name) {
             return Err(ucp_transport::malformed("a fabric address of the wrong kind"));
         }
         let (mut padded, mut address) = ([0_u64; MAX_NAME / 8 + 1].map(u64::to_ne_bytes), 0);
         padded.as_flattened_mut()[..name.len()].copy_from_slice(name);
-        let (vector, aligned) = (self.addresses.raw, padded.map(u64::from_ne_bytes));
+        let (vector, aligned) = (self.objects().addresses.raw, padded.map(u64::from_ne_bytes));
         // SAFETY: the vector is open, and the name is no shorter than the provider takes it to be.
-        let inserted = unsafe {
+        let insert = || unsafe {
             ((*(*vector).ops).insert)(
                 vector,
                 aligned.as_ptr().cast(),
@@ -176,6 +146,7 @@ impl<T> Endpoint<T> {
                 null_mut(),
             )
         };
+        let inserted = self.objects().meet(name, insert)?;
         match inserted {
             1 if address != FI_ADDR_UNSPEC => Ok(Address(address)),
             ..=-1 => Err(explain(inserted, "adding the peer's address")),
@@ -186,7 +157,7 @@ impl<T> Endpoint<T> {
     /// # Safety
     /// The address must be this endpoint's, with no operation in flight, and is not used again.
     pub unsafe fn remove(&mut self, Address(mut address): Address) {
-        let vector = self.addresses.raw;
+        let vector = self.objects().addresses.raw;
         // SAFETY: as promised. If it fails, the address only keeps its place.
         unsafe { ((*(*vector).ops).remove)(vector, &mut address, 1, 0) };
     }
@@ -204,7 +175,7 @@ impl<T> Endpoint<T> {
     #[inline]
     pub unsafe fn inject(&mut self, bytes: Span<'_>, to: Address) -> Result<(), Refusal> {
         assert!(bytes.len() <= self.domain.info.inject_size);
-        let raw = self.endpoint.raw;
+        let raw = self.raw;
         // SAFETY: the endpoint is open, and the bytes are not used after the call.
         started(unsafe { ((*(*raw).msg).inject)(raw, bytes.as_ptr().cast(), bytes.len(), to.0) })
     }
@@ -219,7 +190,7 @@ impl<T> Endpoint<T> {
             return Err((Refusal::Again, then));
         }
         let context = self.contexts.cast::<fi_context2>().as_ptr().wrapping_add(number).cast();
-        let (raw, Local { start, len, mut descriptor }) = (self.endpoint.raw, local);
+        let (raw, Local { start, len, mut descriptor }) = (self.raw, local);
         let bytes = iovec { iov_base: start, iov_len: len };
         let desc = &raw mut descriptor;
         let message = |addr| fi_msg { msg_iov: &bytes, desc, iov_count: 1, addr, context, data: 0 };
@@ -252,7 +223,7 @@ impl<T> Endpoint<T> {
     #[inline]
     pub fn poll(&mut self) -> io::Result<bool> {
         if self.unread.is_empty() && !self.has_error {
-            let (queue, batch) = (self.queue.raw, self.batch.as_mut_ptr().cast());
+            let (queue, batch) = (self.queue, self.batch.as_mut_ptr().cast());
             // SAFETY: the queue is open, and the batch has room for that many of its entries.
             match unsafe { ((*(*queue).ops).read)(queue, batch, BATCH) } as c_int {
                 count @ 0.. => self.unread = 0..count as usize,
@@ -277,7 +248,7 @@ impl<T> Endpoint<T> {
 
     #[cold]
     fn take_error(&mut self) -> Option<Completion<T>> {
-        let (queue, mut entry) = (self.queue.raw, fi_cq_err_entry::default());
+        let (queue, mut entry) = (self.queue, fi_cq_err_entry::default());
         // SAFETY: the queue is open, and the entry has room for that of any version so far.
         let count = unsafe { ((*(*queue).ops).readerr)(queue, &mut entry, 0) };
         let error = || explain(entry.err, "a fabric operation");
@@ -296,7 +267,7 @@ impl<T> Endpoint<T> {
         if !self.unread.is_empty() || self.has_error {
             return Rest::None;
         }
-        let (fabric, mut queue) = (self.domain.fabric.raw, self.queue.fid());
+        let (fabric, mut queue) = (self.domain.fabric.raw, self.queue.cast());
         // SAFETY: the fabric and the queue are open, and the queue has a wait object.
         let try_wait = |_| unsafe { ((*(*fabric).ops).trywait)(fabric, &mut queue, 1) };
         match self.watched.as_ref().map(try_wait) {
@@ -314,7 +285,7 @@ impl<T> Endpoint<T> {
     /// Takes its descriptor out of the epoll instance.
     pub fn stop_waking(&mut self) {
         if let Some((descriptor, epoll)) = self.watched.take()
-            && self.queue.process.is_current()
+            && self.domain.domain.process.is_current()
         {
             // SAFETY: the queue is still open. The only failure is that it was not being watched.
             _ = epoll::delete(epoll.as_fd(), unsafe { BorrowedFd::borrow_raw(descriptor) });
@@ -323,16 +294,13 @@ impl<T> Endpoint<T> {
 
     fn stop(&mut self) -> bool {
         self.stop_waking();
-        self.endpoint.close()
+        self.objects.take().is_none_or(Objects::close)
     }
 }
 
 impl<T> Drop for Endpoint<T> {
     fn drop(&mut self) {
-        if self.stop() {
-            // SAFETY: they came from a box, and the provider has finished with them.
-            drop(unsafe { Box::from_raw(self.contexts.as_ptr()) });
-        }
+        self.stop();
     }
 }
 

@@ -47,7 +47,7 @@ impl Registry {
     /// If the provider binds registrations, this must be closed before `endpoint` is.
     pub unsafe fn new<T>(endpoint: &Endpoint<T>) -> Self {
         let domain = endpoint.domain.clone();
-        let (info, address) = (&domain.info, endpoint.endpoint.fid().expose_provenance());
+        let (info, address) = (&domain.info, endpoint.raw.expose_provenance());
         let registers_locally = info.registers_locally();
         let endpoint = info.binds_registrations().then_some(address);
         Self(Arc::new(Shared {
@@ -117,8 +117,8 @@ impl Registry {
     }
 }
 
-// SAFETY: no registration lets a peer write. Memory is offered for reading only where a device or the
-// kernel does that, neither of which can fault this process, and a guard says whether it was in time.
+// SAFETY: no registration lets a peer write. Memory is offered for reading only where a device does
+// that, which cannot fault this process, and a guard says whether it was in time.
 unsafe impl Device for Registry {
     unsafe fn register(&self, area: Area) -> io::Result<Box<dyn Registration>> {
         let pins =
@@ -179,10 +179,9 @@ pub(crate) type Slots = staging::Slots<Block>;
 
 impl Block {
     /// One that peers can read, and how they do.
-    pub fn readable(registry: &Registry, bytes: &[u8]) -> io::Result<(Self, Reach)> {
+    pub fn readable(registry: &Registry, len: usize) -> io::Result<(Self, Reach)> {
         let rights = Rights { remote_read: true, ..Rights::default() };
-        let mut block = Self::new(registry, bytes.len(), Some(rights))?;
-        staging::Block::span_mut(&mut block).fill(Span::new(bytes));
+        let block = Self::new(registry, len, Some(rights))?;
         let reach = block.region.as_ref().map(|region| region.keys.remote);
         Ok((block, reach.unwrap_or_default()))
     }

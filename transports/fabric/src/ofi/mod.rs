@@ -6,6 +6,7 @@ mod endpoint;
 mod guest;
 mod info;
 mod memory;
+mod objects;
 mod sys;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};

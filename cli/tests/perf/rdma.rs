@@ -1,4 +1,4 @@
-//! Over RDMA. An emulated machine is slow to start a process, so there are few runs.
+//! Over verbs and libfabric. An emulated machine is slow to start a process, so there are few runs.
 
 use std::env;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -42,6 +42,24 @@ fn the_basic_tests_are_verified_locally() {
 #[ignore = "needs RDMA, as tools/test-rdma provides"]
 fn every_test_is_verified_between_two_devices() {
     verify(&[&RUNS[..], &MORE_RUNS].concat(), "-E sleep", between_devices);
+}
+
+#[test]
+#[ignore = "needs libfabric, as tools/test-fabric provides"]
+fn every_test_is_verified_over_fabric() {
+    verify(&[&RUNS[..], &MORE_RUNS].concat(), "", |words| {
+        run(perf_over("fabric", &format!("--local {words}")))
+    });
+}
+
+#[test]
+#[ignore = "needs libfabric, as tools/test-fabric provides"]
+fn info_lists_the_providers_of_fabric() {
+    let lines = info(&[("UCP_TRANSPORTS", "fabric")]).expect_success();
+    assert!(row(&lines, "fabric").1.starts_with("usable"), "{lines:#?}");
+    let provider = env::var("FI_PROVIDER").expect("tools/test-fabric names one");
+    assert!(row(&lines, &provider).1.starts_with("on "), "{lines:#?}");
+    assert!(row(&lines, "udp").1.contains("FI_PROVIDER leaves it out"), "{lines:#?}");
 }
 
 #[test]

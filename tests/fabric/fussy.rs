@@ -1,0 +1,106 @@
+//! Providers that are as demanding and as unreliable as any may be, which `fussy.c` stands in for.
+
+use std::env;
+use std::ffi::{CString, c_char, c_ulong};
+use std::time::Duration;
+
+use ucp::{ErrorKind, Shared};
+
+use crate::harness::case::{Build, Case};
+use crate::harness::exercise::exercise;
+use crate::harness::host::{Host, accept_parent, connect_child, ping};
+use crate::harness::{Test, child, mentions, pattern};
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        each_worker!(messages_keep_their_order_when_completions_do_not),
+        each_worker!(every_demand_of_a_provider_is_met),
+        each_worker!(a_send_that_fails_ends_only_its_endpoint),
+        case!(a_message_that_is_lost_ends_its_endpoint),
+    ]
+}
+
+/// Has the layer do these things, here and in later children. It must not have been loaded yet.
+pub fn demand(behaviours: &[&str]) {
+    // SAFETY: no other thread of this process uses the environment.
+    unsafe { env::set_var("FUSSY", behaviours.join(",")) };
+}
+
+/// Checks that the layer has done each of them.
+#[track_caller]
+pub fn assert_demanded(behaviours: &[&str]) {
+    // SAFETY: the layer is loaded already, and that is its function's type.
+    let count: unsafe extern "C" fn(*const c_char) -> c_ulong = unsafe {
+        let layer = libc::dlopen(c"libfabric.so.1".as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD);
+        let count = libc::dlsym(layer, c"fussy_count".as_ptr());
+        assert!(!count.is_null(), "tools/test-fabric puts the layer in libfabric's place");
+        std::mem::transmute(count)
+    };
+    for name in behaviours {
+        // SAFETY: it takes any string.
+        assert!(unsafe { count(CString::new(*name).unwrap().as_ptr()) } > 0, "no {name}");
+    }
+}
+
+/// T2, S1. There are more messages than segments have numbers.
+fn messages_keep_their_order_when_completions_do_not<M: Build>(case: &Case) {
+    const LENS: [usize; 5] = [1, 1500, 40, 20_000, 2100];
+    demand(&["reorder", "small"]);
+    let (worker, host) = (case.worker::<M>(), Host::start(case, 0));
+    let endpoint = host.connect(&worker);
+    let message = |number: usize| pattern::bytes(LENS[number % LENS.len()], number as u64);
+    for first in (0..30_000).step_by(500) {
+        (first..first + 500).for_each(|number| endpoint.tag_send(1, message(number)).detach());
+        for number in first..first + 500 {
+            assert!(endpoint.tag_recv(1).wait().unwrap()[..] == message(number), "{number}");
+        }
+    }
+    let counters = worker.transport_counters();
+    assert!(counters.iter().any(|it| it.name == "work_requests" && it.value > 1 << 16));
+    endpoint.close().wait().unwrap();
+    assert_demanded(&["reorder"]);
+}
+
+fn every_demand_of_a_provider_is_met<M: Build>(case: &Case) {
+    let all = ["reorder", "context", "local", "keys", "endpoint", "small", "again", "sleepless"];
+    demand(&all);
+    let worker = case.worker::<M>();
+    let (child, endpoint) = connect_child(case, &worker, |case| {
+        let worker = case.worker::<Shared>();
+        exercise(case, &worker, &accept_parent(&worker));
+        child::await_parent();
+    });
+    exercise(case, &worker, &endpoint);
+    endpoint.close().wait().unwrap();
+    child.finish();
+    assert_demanded(&all);
+}
+
+/// P3.2, C14.
+fn a_send_that_fails_ends_only_its_endpoint<M: Build>(case: &Case) {
+    demand(&["fail"]);
+    let (worker, host) = (case.worker::<M>(), Host::start(case, 0));
+    let [doomed, other] = [(); 2].map(|()| host.connect(&worker));
+    doomed.tag_send(1, b"FUSSY-FAIL".repeat(100)).detach();
+    let error = doomed.closed().wait();
+    assert_eq!(error.kind(), ErrorKind::PeerLost);
+    mentions(error, &["fabric", "Input/output error"]);
+    ping(&other);
+    assert_demanded(&["fail"]);
+}
+
+/// P3.1, P5.1, C14. A provider may connect again in silence, after its connection was reset.
+fn a_message_that_is_lost_ends_its_endpoint(case: &Case) {
+    demand(&["lose"]);
+    let worker = case.builder().peer_timeout(Duration::from_secs(2)).build().unwrap();
+    let (child, endpoint) = connect_child(case, &worker, |case| {
+        let endpoint = accept_parent(&case.worker::<Shared>());
+        for text in ["first", "FUSSY-LOSE", "third"] {
+            endpoint.tag_send(1, text).wait().unwrap();
+        }
+        child::await_parent();
+    });
+    assert_eq!(endpoint.tag_recv(1).wait().unwrap()[..], *b"first");
+    mentions(endpoint.tag_recv(1).wait().unwrap_err(), &["lost a message"]);
+    child.finish();
+}

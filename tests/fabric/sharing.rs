@@ -1,0 +1,73 @@
+//! All of a worker's peers share one libfabric endpoint, and must not notice each other.
+
+use ucp::{ErrorKind, Request};
+
+use crate::harness::case::{ANY_PORT, Build, Case, MIB};
+use crate::harness::host::{Host, ping};
+use crate::harness::{Test, fails_as, pattern};
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        each_worker!(stopped_aborted_and_killed_peers_do_not_disturb_another),
+        case!(peers_come_and_go_beside_one_that_stays),
+    ]
+}
+
+/// P2.4, P3.2, C14.
+fn stopped_aborted_and_killed_peers_do_not_disturb_another<M: Build>(case: &Case) {
+    let len = case.scaled(16 * MIB, 2 * MIB);
+    let (worker, survivor) = (case.worker::<M>(), Host::start(case, len));
+    let endpoint = survivor.connect(&worker);
+    let mut seed = Host::SEED;
+    let mut assert_undisturbed = || {
+        let buffer = endpoint.get(&survivor.key, 0, vec![0; len]).wait().unwrap();
+        pattern::check(&buffer, seed, 0);
+        seed += 1;
+        endpoint.put(&survivor.key, 0, pattern::fill(buffer, seed)).wait().unwrap();
+        endpoint.flush().wait().unwrap();
+        ping(&endpoint);
+    };
+    let mut hosts: Vec<_> = (0..case.scaled(3, 2)).map(|_| Host::start(case, len)).collect();
+    let others: Vec<_> = hosts.iter().map(|host| host.connect(&worker)).collect();
+    let mut puts = Vec::new();
+    for (host, other) in hosts.iter().zip(&others) {
+        other.get(&host.key, 0, vec![0; len]).wait().unwrap();
+        ping(other);
+        host.stop();
+        puts.extend((0..8).map(|_| other.put(&host.key, 0, vec![0; len])));
+    }
+    assert_undisturbed();
+    assert!(!puts.last().is_some_and(Request::is_finished));
+    let aborted = puts.pop().unwrap();
+    aborted.abort();
+    fails_as(aborted.wait(), ErrorKind::Aborted);
+    assert_undisturbed();
+    hosts.iter_mut().for_each(|host| host.kill());
+    assert_undisturbed();
+    for other in others {
+        assert_eq!(other.closed().wait().kind(), ErrorKind::PeerLost);
+    }
+    assert_undisturbed();
+}
+
+/// C14. They are more than the addresses that are kept for peers that may come back.
+fn peers_come_and_go_beside_one_that_stays(case: &Case) {
+    let (worker, host) = (case.builder().build().unwrap(), Host::start(case, 0));
+    let (endpoint, listener) = (host.connect(&worker), worker.listen(ANY_PORT).unwrap());
+    for round in 0..case.scaled(40, 20) {
+        let visitor = case.peer().builder().build().unwrap();
+        let connect = visitor.connect(listener.local_addr());
+        let (near, far) = (listener.accept().wait().unwrap(), connect.wait().unwrap());
+        far.tag_send(round, pattern::bytes(1000, round)).wait().unwrap();
+        pattern::check(&near.tag_recv(round).wait().unwrap(), round, 0);
+        if round % 2 == 0 {
+            far.close().wait().unwrap()
+        } else {
+            far.force_close()
+        }
+        drop((far, visitor));
+        near.tag_send(0, "it may be gone").detach();
+        near.closed().wait();
+        ping(&endpoint);
+    }
+}
