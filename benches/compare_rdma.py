@@ -32,12 +32,11 @@ from harness import (
     KIB,
     MIB,
     PORTS,
-    REPOSITORY,
     BenchError,
     Case,
     Figures,
-    build_ucp,
     common_parser,
+    default_ucp,
     explain,
     figures_of,
     install_ucx,
@@ -371,16 +370,6 @@ def device_pairs() -> list[tuple[str, str]]:
     if not re.fullmatch(r"[\w.-]+:[\w.-]+(,[\w.-]+:[\w.-]+)*", text):
         raise BenchError("set RDMA_PAIRS, such as mlx5_0:mlx5_1, or run this with tools/soft-roce")
     return re.findall(r"([^:,]+):([^:,]+)", text)[:2]
-
-
-def default_ucp() -> Path:
-    """An emulated guest would take an hour to build it, and then discard it."""
-    if "RDMA_GUEST" not in os.environ:
-        return build_ucp()
-    path = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "release" / "ucp"
-    if not path.exists():
-        raise BenchError("run `cargo build --release -p ucp-cli` first, outside the guest")
-    return path
 
 
 def parse_arguments() -> argparse.Namespace:

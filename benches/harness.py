@@ -222,6 +222,16 @@ def build_ucp() -> Path:
     return next(Path(path) for path in built if path)
 
 
+def default_ucp() -> Path:
+    """An emulated guest would take an hour to build it, and then discard it."""
+    if "RDMA_GUEST" not in os.environ:
+        return build_ucp()
+    path = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "release" / "ucp"
+    if not path.exists():
+        raise BenchError("run `cargo build --release -p ucp-cli` first, outside the guest")
+    return path
+
+
 def install_ucx() -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     prefix = cache / "ucp-rs" / UCX_PACKAGE.replace("=", "-")
@@ -235,7 +245,13 @@ def install_ucx() -> Path:
 
 
 def common_parser(
-    description: str, cases: Iterable[Case], *, rounds: int, seconds: float, cpus: str
+    description: str,
+    cases: Iterable[Case],
+    *,
+    rounds: int,
+    seconds: float,
+    cpus: str,
+    ucx: bool = True,
 ) -> argparse.ArgumentParser:
     """The options of every comparison. `cpus` says what happens without --cpus."""
     names = [case.name for case in cases]
@@ -246,11 +262,9 @@ def common_parser(
     add("--seconds", type=float, default=seconds, help="of each run (default: %(default)s)")
     add("--cpus", type=cpu_pair, metavar="SERVER,CLIENT", help=f"default: {cpus}")
     add("--ucp", type=program, help="the ucp binary (default: the release build)")
-    add(
-        "--ucx-perftest",
-        type=program,
-        help=f"default: micromamba installs {UCX_PACKAGE} in a cache",
-    )
+    if ucx:
+        installed = f"default: micromamba installs {UCX_PACKAGE} in a cache"
+        add("--ucx-perftest", type=program, help=installed)
     return parser
 
 

@@ -96,7 +96,8 @@ impl Outlet {
                 false
             }
             sent => {
-                self.held = sent == Sent::Held;
+                // Only a flush ends the requests of frames that were held, though they may have gone since.
+                self.held |= sent == Sent::Held;
                 self.frames += 1;
                 true
             }

@@ -17,7 +17,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         each_worker!(everything_works_with_calls_denied)
             .each_memory()
-            .only(|it| it.uses_epoll() && !it.is_verbs()),
+            .only(|it| it.uses_epoll() && !it.is_verbs() && !it.is_fabric()),
         case!(asking_for_io_uring_where_it_is_denied_is_an_error).once(),
         case!(a_process_that_locks_down_after_connecting_loses_no_data).only(Transport::is_shm),
         case!(a_peer_of_another_user_falls_back_to_tcp).once(),

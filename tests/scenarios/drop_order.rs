@@ -132,7 +132,7 @@ fn handles_are_dropped_in_every_order<M: Build>(case: &Case) {
     let host = Host::start(case, TRAFFIC);
     let before = Census::take();
     // The step shares no factor with the number of orders, so each handle goes first and last.
-    for mut order in (0..(1..=6).product::<usize>()).step_by(case.scaled(1, 43)) {
+    for mut order in (0..(1..=6).product::<usize>()).step_by(case.churn(1, 43)) {
         let mut handles = boxed!(busy_handles::<M>(case, &host), dyn Any);
         while let left @ 1.. = handles.len() {
             drop(handles.remove(order % left));
@@ -146,7 +146,7 @@ fn handles_are_dropped_in_every_order<M: Build>(case: &Case) {
 fn handles_are_dropped_on_racing_threads(case: &Case) {
     let host = Host::start(case, TRAFFIC);
     let before = Census::take();
-    for _ in 0..case.scaled(60, 5) {
+    for _ in 0..case.churn(60, 5) {
         let mut handles = boxed!(busy_handles::<Shared>(case, &host), dyn Send);
         fastrand::shuffle(&mut handles);
         let start = &Barrier::new(handles.len());

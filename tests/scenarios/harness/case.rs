@@ -100,6 +100,11 @@ impl Case {
         if self.transport().is_rdma() { on_rdma } else { usual }
     }
 
+    /// A count that depends on how long a worker takes to open its device, or libfabric its pools.
+    pub fn churn<T>(&self, usual: T, if_slow: T) -> T {
+        if self.transport().is_verbs() || self.transport().is_fabric() { if_slow } else { usual }
+    }
+
     pub fn worker<M: Build>(&self) -> GenericWorker<M> {
         M::build(self.builder()).unwrap()
     }

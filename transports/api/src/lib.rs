@@ -31,7 +31,7 @@ pub use memory::{
     Area, Arena, Device, Keys, Mapping, Memory, MemoryKind, Pool, Reach, Registrar, Registration,
     Registrations, Rights,
 };
-pub use obstacle::Obstacle;
+pub use obstacle::{Obstacle, check_descriptors};
 pub use rail::{Card, Fate, Load, MAX_RAILS, Piece, Rail, RailTraits, Report};
 pub use span::{Span, SpanMut};
 pub use update::{Operator, Update};

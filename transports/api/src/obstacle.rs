@@ -1,6 +1,8 @@
 //! Why a transport, or one of its devices, cannot be used.
 
-use std::fmt;
+use std::{fmt, io};
+
+use rustix::event::{EventfdFlags, eventfd};
 
 /// Why something cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,3 +28,10 @@ impl fmt::Display for Obstacle {
 }
 
 impl std::error::Error for Obstacle {}
+
+/// Fails unless this many descriptors can be opened. A library that runs out of them says that it or
+/// its devices are missing, and may look for those only once.
+pub fn check_descriptors<const COUNT: usize>() -> io::Result<()> {
+    let taken = [(); COUNT].map(|()| eventfd(0, EventfdFlags::CLOEXEC));
+    Ok(taken.into_iter().try_for_each(|descriptor| descriptor.map(drop))?)
+}

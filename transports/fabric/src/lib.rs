@@ -28,7 +28,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ucp_transport::{Counter, Device, Driver, Obstacle, Opening, Transport, Turn, Wake};
+use ucp_transport::{
+    Counter, Device, Driver, Obstacle, Opening, Transport, Turn, Wake, check_descriptors,
+};
 
 use crate::ofi::Rest;
 use crate::pacer::Pacer;
@@ -64,6 +66,7 @@ impl Fabric {
     /// opened until a lane needs one.
     pub fn new(settings: &Settings) -> io::Result<Result<Self, Obstacle>> {
         let pacer = Pacer::new()?;
+        check_descriptors::<4>()?;
         Ok(survey::choose(settings).map(|infos| {
             let ways = Arc::new(Ways::new(infos, pacer.epoll().clone(), settings.peer_timeout));
             Self { ways, stations: Vec::new(), pacer }
@@ -112,10 +115,11 @@ impl Driver for Fabric {
 
 impl Transport for Fabric {
     fn offer(&mut self) -> io::Result<(Box<dyn Opening>, Vec<u8>)> {
-        Ok(handshake::offer(&self.ways))
+        check_descriptors::<4>().map(|()| handshake::offer(&self.ways))
     }
 
     fn answer(&mut self, offer: &[u8], attempt: usize) -> io::Result<(Box<dyn Opening>, Vec<u8>)> {
+        check_descriptors::<4>()?;
         handshake::answer(&self.ways, offer, attempt)
     }
 

@@ -1,6 +1,7 @@
 //! Wakes a sleeping worker: by the providers' descriptors, or else by a timer.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -36,8 +37,10 @@ impl Pacer {
         &self.epoll
     }
 
-    /// The time since the last call, without that for which the worker was not running.
+    /// Stops watching the descriptors that have become readable, until they are armed again. Returns
+    /// the time since the last call, without that for which the worker was not running.
     pub fn step(&mut self) -> Duration {
+        _ = epoll::wait(&*self.epoll, &mut [MaybeUninit::uninit(); 16], Some(&Timespec::default()));
         let last = std::mem::replace(&mut self.last_step, Instant::now());
         (self.last_step - last).min(10 * LONGEST_NAP)
     }

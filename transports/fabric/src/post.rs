@@ -213,8 +213,7 @@ impl Post {
 
     /// A peer that freezes in the middle of a message keeps a buffer, so there is one more for each.
     fn offer_more(&mut self) {
-        while self.offered
-            < self.limits.receives.min(crate::profile::tune("POSTED", POSTED) + self.peers)
+        while self.offered < self.limits.receives.min(POSTED + self.peers)
             && let Some(slot) = self.receives.take_or_grow()
         {
             self.offered += 1;

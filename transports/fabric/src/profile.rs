@@ -35,9 +35,7 @@ impl Profile {
             // The completion of a longer message would wait behind those to any other peer.
             "shm" => (4 * KIB, 0, None),
             // A longer one costs a round trip, which only a much longer one makes up for.
-            "tcp" | "tcp;ofi_rxm" | "net" | "net;ofi_rxm" => {
-                (16 * KIB, tune("LONG", 512 * KIB), None)
-            }
+            "tcp" | "tcp;ofi_rxm" | "net" | "net;ofi_rxm" => (16 * KIB, 512 * KIB, None),
             _ => (16 * KIB, 0, None),
         };
         let short = short.min(info.max_message);
@@ -58,9 +56,6 @@ impl Profile {
     pub fn window(&self) -> usize {
         (4 * self.chunk).max(1 << 20)
     }
-}
-pub fn tune(n: &str, d: usize) -> usize {
-    std::env::var(format!("FI_X_{n}")).map_or(d, |it| it.parse().unwrap())
 }
 
 /// Whether a provider drives a network that verbs does not.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ucp_transport::Device;
+use ucp_transport::{Device, check_descriptors};
 
 use crate::ofi::Info;
 use crate::profile::Profile;
@@ -36,6 +36,7 @@ impl Ways {
         if let Some(station) = place.as_ref().filter(|it| !it.lock().has_failed()) {
             return Ok(station.clone());
         }
+        check_descriptors::<14>()?;
         let station = Station::open(info, &self.epoll, self.patience).map_err(|error| {
             io::Error::new(error.kind(), format!("{} on {}: {error}", info.provider, info.device))
         })?;

@@ -87,7 +87,7 @@ impl Verbs {
     }
 
     fn ports(&mut self) -> io::Result<Vec<Port>> {
-        ibv::check_descriptors().and_then(|()| survey::ports(&mut self.choices))
+        ucp_transport::check_descriptors::<4>().and_then(|()| survey::ports(&mut self.choices))
     }
 }
 
@@ -131,7 +131,7 @@ impl Transport for Verbs {
     }
 
     fn devices(&mut self) -> io::Result<Vec<Arc<dyn Device>>> {
-        ibv::check_descriptors()?;
+        ucp_transport::check_descriptors::<4>()?;
         // With no port up, no endpoint will use verbs.
         let mut ports = survey::ports(&mut self.choices).unwrap_or_default();
         ports.dedup_by(|a, b| Arc::ptr_eq(&a.context, &b.context));

@@ -153,7 +153,7 @@ fn list() -> Result<Vec<Listed>, Obstacle> {
 /// The devices that `names` stand for, in that order.
 pub(crate) fn choose(names: &[String]) -> Result<Vec<Choice>, Unstarted> {
     check_nodes().map_err(Unstarted::Unavailable)?;
-    ibv::check_descriptors().map_err(Unstarted::System)?;
+    ucp_transport::check_descriptors::<4>().map_err(Unstarted::System)?;
     let devices = list().map_err(Unstarted::Unavailable)?;
     let all = |device: &Listed| Choice { name: device.name.clone(), ports: vec![], context: None };
     let mut choices: Vec<Choice> = Vec::new();

@@ -82,12 +82,7 @@ impl<T> Endpoint<T> {
         let is_watched = unsafe {
             objects.queue.control(FI_GETWAIT, (&raw mut descriptor).cast()) == 0
                 && descriptor >= 0
-                && {
-                    // Not by edges, since a provider may leave some of what has arrived for later.
-                    let (fd, data) =
-                        (BorrowedFd::borrow_raw(descriptor), epoll::EventData::new_u64(0));
-                    epoll::add(epoll, fd, data, epoll::EventFlags::IN).is_ok()
-                }
+                && { epoll::add(epoll, BorrowedFd::borrow_raw(descriptor), NO_DATA, ONCE).is_ok() }
         };
         Ok(Self {
             raw: objects.endpoint.raw,
@@ -268,12 +263,15 @@ impl<T> Endpoint<T> {
             return Rest::None;
         }
         let (fabric, mut queue) = (self.domain.fabric.raw, self.queue.cast());
-        // SAFETY: the fabric and the queue are open, and the queue has a wait object.
-        let try_wait = |_| unsafe { ((*(*fabric).ops).trywait)(fabric, &mut queue, 1) };
-        match self.watched.as_ref().map(try_wait) {
-            Some(0) => Rest::Sleep,
-            Some(code) if code == -FI_EAGAIN => Rest::None,
-            _ => Rest::Nap,
+        let Some((descriptor, epoll)) = &self.watched else { return Rest::Nap };
+        // SAFETY: the fabric and the queue are open, and the queue keeps its descriptor so.
+        unsafe {
+            let watch = || epoll::modify(epoll, BorrowedFd::borrow_raw(*descriptor), NO_DATA, ONCE);
+            match ((*(*fabric).ops).trywait)(fabric, &mut queue, 1) {
+                0 if watch().is_ok() => Rest::Sleep,
+                code if code == -FI_EAGAIN => Rest::None,
+                _ => Rest::Nap,
+            }
         }
     }
 
@@ -313,4 +311,8 @@ fn started(result: isize) -> Result<(), Refusal> {
     }
 }
 
+/// By its level, since a provider may leave some of what has arrived for later. And only once for each
+/// sleep: a message would otherwise wake every epoll instance on the way up, which takes a microsecond.
+const ONCE: epoll::EventFlags = epoll::EventFlags::IN.union(epoll::EventFlags::ONESHOT);
+const NO_DATA: epoll::EventData = epoll::EventData::new_u64(0);
 const BATCH: usize = 16;

@@ -21,7 +21,6 @@ pub(crate) use events::{Alarms, Event};
 pub(crate) use memory::{Block, Local, REGISTRATIONS, SLOT, Slots, is_fork_safe};
 pub(crate) use queue_pair::{Chain, Link, QueuePair, Work};
 pub(crate) use receive::ReceiveQueue;
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use sys::*;
@@ -59,13 +58,6 @@ fn library() -> Result<&'static Library, Obstacle> {
             "install rdma-core 35 or later (Debian: libibverbs1 and ibverbs-providers)",
         )
     })
-}
-
-/// Fails if descriptors are short. libibverbs would then say that it or its devices are missing,
-/// and it looks for its providers only once.
-pub(crate) fn check_descriptors() -> io::Result<()> {
-    let taken = [(); 4].map(|()| eventfd(0, EventfdFlags::CLOEXEC));
-    Ok(taken.into_iter().try_for_each(|descriptor| descriptor.map(drop))?)
 }
 
 /// The result of a call that returns null and sets errno.
