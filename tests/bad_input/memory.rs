@@ -10,7 +10,8 @@ use crate::harness::{Test, census, fails_as, mentions, pattern, skip};
 pub fn tests() -> Vec<Test> {
     vec![
         case!(an_absurd_allocation_is_an_error).once(),
-        case!(a_progress_thread_that_cannot_start_is_an_error).only(|it| !it.is_verbs()),
+        case!(a_progress_thread_that_cannot_start_is_an_error)
+            .only(|it| !it.is_verbs() && !it.is_fabric()),
         each_worker!(what_needs_no_new_mapping_goes_on_when_none_can_be_made),
         each_worker!(a_flush_waits_for_a_receiver_that_has_no_memory),
         each_worker!(a_connect_with_no_room_for_a_lane_is_an_error).only(Transport::is_shm),

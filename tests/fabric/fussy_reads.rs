@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         each_worker!(long_transfers_are_read_and_not_copied).each_memory(),
         each_worker!(a_read_that_stalls_is_stopped_and_disturbs_no_other).each_memory(),
         each_worker!(a_stale_key_fails_only_its_own_get),
+        case!(nothing_is_read_while_libfabric_may_cache_registrations),
         case!(a_get_from_a_revoked_lease_fails_although_its_bytes_were_read),
     ]
 }
@@ -104,6 +105,17 @@ fn a_stale_key_fails_only_its_own_get<M: Build>(case: &Case) {
     [before, after].into_iter().for_each(|it| pattern::check(&it.wait().unwrap(), 2, 0));
     endpoint.close().wait().unwrap();
     child.finish();
+}
+
+/// P1.2. Its cache would not notice that the pool has given pages back.
+fn nothing_is_read_while_libfabric_may_cache_registrations(case: &Case) {
+    demand(&["device", "local"]);
+    let host = Host::start(case, MIB);
+    // SAFETY: no other thread of this process uses the environment.
+    unsafe { std::env::set_var("FI_MR_CACHE_MONITOR", "memhooks") };
+    let endpoint = host.connect(&case.worker::<Shared>());
+    assert!(endpoint.rails().is_empty());
+    pattern::check(&endpoint.get(&host.key, 0, vec![0; MIB]).wait().unwrap(), Host::SEED, 0);
 }
 
 /// P6.2, E3.

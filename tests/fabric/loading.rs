@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         case!(it_is_loaded_only_when_it_is_named),
         case!(it_leaves_no_signal_handler_hook_or_thread),
         case!(a_provider_that_is_missing_is_named),
+        case!(a_provider_that_can_crash_or_hang_is_not_used_by_default),
         case!(a_device_that_is_missing_is_named),
     ]
 }
@@ -56,6 +57,22 @@ fn a_provider_that_is_missing_is_named(case: &Case) {
     let worker = Builder::new().transports(["fabric", "tcp"]).build().unwrap();
     assert_eq!(worker.transports(), ["tcp"]);
     mentions(format!("{:?}", worker.unused_transports()), &["pigeon"]);
+}
+
+/// C13.
+fn a_provider_that_can_crash_or_hang_is_not_used_by_default(case: &Case) {
+    let is_rdma = case.transport().is_rdma();
+    // SAFETY: no other thread of this process uses the environment.
+    ["FI_PROVIDER", "FI_OFI_RXM_USE_SRX"].iter().for_each(|name| unsafe { env::remove_var(name) });
+    let providers = ucp::fabric::survey().unwrap().providers;
+    let remedy = |name| {
+        let found = providers.iter().find(|it| it.name == name).unwrap();
+        found.devices.as_ref().unwrap_err().remedy
+    };
+    mentions(remedy("shm"), &["FI_PROVIDER=shm"]);
+    if is_rdma {
+        mentions(remedy("verbs;ofi_rxm"), &["FI_OFI_RXM_USE_SRX=1"]);
+    }
 }
 
 /// C2.

@@ -50,17 +50,18 @@ fn stopped_aborted_and_killed_peers_do_not_disturb_another<M: Build>(case: &Case
     assert_undisturbed();
 }
 
-/// C14. They are more than the addresses that are kept for peers that may come back.
+/// C14. They are more than the addresses that are kept for peers that may come back, and on the
+/// host, more of them are lost than one libfabric endpoint is kept for.
 fn peers_come_and_go_beside_one_that_stays(case: &Case) {
     let (worker, host) = (case.builder().build().unwrap(), Host::start(case, 0));
     let (endpoint, listener) = (host.connect(&worker), worker.listen(ANY_PORT).unwrap());
-    for round in 0..case.scaled(40, 20) {
+    for round in 0..case.scaled(90, 20) {
         let visitor = case.peer().builder().build().unwrap();
         let connect = visitor.connect(listener.local_addr());
         let (near, far) = (listener.accept().wait().unwrap(), connect.wait().unwrap());
         far.tag_send(round, pattern::bytes(1000, round)).wait().unwrap();
         pattern::check(&near.tag_recv(round).wait().unwrap(), round, 0);
-        if round % 2 == 0 {
+        if round % 8 == 0 {
             far.close().wait().unwrap()
         } else {
             far.force_close()

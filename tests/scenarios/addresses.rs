@@ -14,7 +14,8 @@ use crate::harness::{Test, eventually, fails_as, mentions, skip};
 pub fn tests() -> Vec<Test> {
     vec![
         each_worker!(the_port_is_open_from_the_first_address_until_the_drop).once(),
-        each_worker!(peers_that_die_leave_nothing_behind).only(|it| !it.is_verbs()),
+        each_worker!(peers_that_die_leave_nothing_behind)
+            .only(|it| !it.is_rdma() && !it.has_provider("shm")),
         each_worker!(a_dropped_worker_closes_the_endpoints_that_it_kept),
         case!(an_address_does_not_lead_to_a_successor_at_its_port).once(),
         case!(hosts_with_the_same_dead_ends_find_each_other).once(),

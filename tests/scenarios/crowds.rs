@@ -12,7 +12,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         each_worker!(clients_write_before_the_server_accepts).each_memory(),
         each_worker!(two_workers_open_hundreds_of_endpoints_to_each_other_at_once),
-        each_worker!(two_workers_do_so_by_their_addresses).only(|it| !it.is_verbs()),
+        each_worker!(two_workers_do_so_by_their_addresses).only(|it| !it.is_rdma()),
     ]
 }
 

@@ -8,7 +8,7 @@ use crate::harness::case::{ANY_PORT, Build, Case};
 use crate::harness::{Test, heap};
 
 pub fn tests() -> Vec<Test> {
-    vec![each_worker!(only_a_mixed_queue_allocates_for_a_request).only(|it| !it.is_verbs())]
+    vec![each_worker!(only_a_mixed_queue_allocates_for_a_request).only(|it| !it.is_rdma())]
 }
 
 /// Q1. Every token is new, and one turn ends many requests.

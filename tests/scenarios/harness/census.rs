@@ -88,7 +88,9 @@ pub fn signal_actions() -> Vec<(usize, i32)> {
             libc::sigaction(signal, std::ptr::null(), &mut action);
             action
         };
-        (action.sa_sigaction, action.sa_flags)
+        // The C library adds this flag to any action that it sets, also to one that is put back.
+        const RESTORER: i32 = 0x0400_0000;
+        (action.sa_sigaction, action.sa_flags & !RESTORER)
     };
     // The C library keeps those in between for its threads.
     (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).map(action).collect()

@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
@@ -14,8 +15,9 @@ pub(crate) struct AddressBook {
     /// By name, each with its number of users.
     peers: HashMap<Arc<[u8]>, (Address, usize)>,
     /// Those that have none, oldest first. Removing one closes its connection, which the peer may be
-    /// using for a new lane, so the last few stay.
-    idle: VecDeque<Arc<[u8]>>,
+    /// using for a new lane, and a message that was injected may still be leaving. So the last few
+    /// stay, and each for a while.
+    idle: VecDeque<(Arc<[u8]>, Instant)>,
 }
 
 /// One use of an address, until it is released.
@@ -35,7 +37,7 @@ impl AddressBook {
             }
             self.peers.insert(name.clone(), (address, 0));
         }
-        self.idle.retain(|idle| *idle != name);
+        self.idle.retain(|(idle, _)| *idle != name);
         let (address, users) = self.peers.get_mut(&name).expect("it has just been added");
         *users += 1;
         Ok(Contact { address: *address, name })
@@ -46,9 +48,11 @@ impl AddressBook {
     pub unsafe fn release<T>(&mut self, endpoint: &mut Endpoint<T>, Contact { name, .. }: Contact) {
         let (_, users) = self.peers.get_mut(&name).expect("it stays while it has users");
         *users -= 1;
-        self.idle.extend((*users == 0).then_some(name));
-        if self.idle.len() > IDLE
-            && let Some((address, _)) = self.idle.pop_front().and_then(|it| self.peers.remove(&it))
+        self.idle.extend((*users == 0).then(|| (name, Instant::now())));
+        while self.idle.len() > IDLE
+            && let Some((oldest, _)) =
+                self.idle.pop_front_if(|(_, since)| since.elapsed() > SETTLED)
+            && let Some((address, _)) = self.peers.remove(&oldest)
         {
             // SAFETY: all its users have made that promise.
             unsafe { endpoint.remove(address) };
@@ -57,3 +61,4 @@ impl AddressBook {
 }
 
 const IDLE: usize = 16;
+const SETTLED: Duration = Duration::from_secs(1);

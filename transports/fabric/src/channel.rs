@@ -35,6 +35,8 @@ pub(crate) struct Channel {
     is_retried: bool,
     /// When frames were last posted, unless some have arrived since.
     last_post: Option<Instant>,
+    /// Nothing has been sent since it last drained.
+    has_drained: bool,
     failure: Option<io::Error>,
     /// Its lane has gone, and it stays only for its sends.
     is_orphan: bool,
@@ -56,6 +58,7 @@ impl Channel {
             is_awaited: false,
             is_retried: false,
             last_post: None,
+            has_drained: false,
             failure: None,
             is_orphan: false,
         }
@@ -128,14 +131,20 @@ impl Channel {
         let is_out =
             self.sending.is_empty() || (common.is_ordered && is_asked(self) && self.is_idle());
         let drained = is_out && self.is_flushed(common) && !self.is_probing;
-        self.is_awaited |= !drained;
+        (self.is_awaited, self.has_drained) = (self.is_awaited || !drained, drained);
         drained
     }
 
-    /// Sends a message that has a completion, and so an error that names this channel.
+    /// Sends a message that has a completion, and so an error that names this channel. It and its
+    /// reply show each side whether a segment is missing.
     pub fn ask(&mut self, common: &mut Common) {
-        self.must_ask |= !self.sending.is_empty();
+        self.must_ask = true;
         self.pump(common);
+    }
+
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
     }
 
     /// Whether `peek` has nothing to go on.
@@ -201,7 +210,7 @@ impl Channel {
     /// Tries again what the provider has refused.
     pub fn retry(&mut self, common: &mut Common) {
         self.is_retried = false;
-        if self.pump(common) && std::mem::take(&mut self.is_awaited) {
+        if (self.pump(common) || self.is_flushed(common)) && std::mem::take(&mut self.is_awaited) {
             common.wake(self.token);
         }
     }
@@ -221,6 +230,9 @@ impl Channel {
     /// Its lane has gone.
     pub fn orphan(&mut self, common: &mut Common) {
         (self.token, self.is_orphan) = (None, true);
+        if self.route.is_some() && !self.has_drained {
+            common.post.count_lost_peer();
+        }
         self.fail(io::ErrorKind::NotConnected.into(), common);
         std::mem::take(&mut self.outbox).clear(&mut common.post.sends);
         std::mem::take(&mut self.receiving).clear(&mut common.post.receives);
@@ -294,7 +306,9 @@ impl Channel {
         let window = common.profile.window();
         loop {
             let has_frames = self.outbox.segments() > 0 && self.sending.has_room(window);
-            let asks = self.must_ask && !has_frames;
+            // Otherwise a peer that misses one of a full window's segments might never be sure of that.
+            let is_stuck = self.outbox.segments() > 0 && self.asked.is_none() && route.is_idle();
+            let asks = (self.must_ask || is_stuck) && !has_frames;
             if !(has_frames || asks || self.receiving.owes_count(window))
                 || !common.post.has_room(route)
             {
@@ -321,7 +335,7 @@ impl Channel {
             self.receiving.tell();
             if has_frames {
                 self.sending.add(len);
-                self.asked = None;
+                (self.asked, self.has_drained) = (None, false);
             } else if asks {
                 (self.must_ask, self.asked) = (false, Some(number));
             }

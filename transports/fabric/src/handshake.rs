@@ -49,7 +49,8 @@ pub(crate) fn offer(ways: &Arc<Ways>) -> Started {
 
 pub(crate) fn answer(ways: &Ways, offer: &[u8], attempt: usize) -> io::Result<Started> {
     let mut fields = offer.split(|byte| *byte == 0).map(<[u8]>::to_vec);
-    let is_local = fields.next().is_some_and(|theirs| !theirs.is_empty() && theirs == host());
+    let (own_host, their_host) = (host(), fields.next().unwrap_or_default());
+    let is_local = !own_host.is_empty() && own_host == their_host;
     let listing = || Some(Listing { kind: fields.next()?, network: fields.next()? });
     let theirs: Vec<_> = std::iter::from_fn(listing).take(256).collect();
     // A way that cannot be opened here is no reason to give up the others.
@@ -69,8 +70,10 @@ pub(crate) fn answer(ways: &Ways, offer: &[u8], attempt: usize) -> io::Result<St
         }));
     };
     let info = &ways.infos[ours];
-    // EFA leaves peers on one host to the shm provider.
-    let reads = !(is_local && Profile::of(info).reads == Some(Reads::Efa));
+    // EFA leaves peers under one kernel to the shm provider.
+    let [own_boot, their_boot] = [&own_host, &their_host].map(|it| it.get(..BOOT_ID));
+    let is_remote = own_boot.zip(their_boot).is_some_and(|(own, theirs)| own != theirs);
+    let reads = is_remote || Profile::of(info).reads != Some(Reads::Efa);
     let end = End { seat, name: format!("{}/{}", info.provider, info.device), reads };
     let answer = [vec![theirs as u8], end.describe()].concat();
     Ok((Box::new(end), answer))
@@ -157,5 +160,7 @@ fn bad() -> io::Error {
     malformed("a bad description of its fabric endpoint")
 }
 
+/// Its length, at the start of a host's name.
+const BOOT_ID: usize = 36;
 /// It must fit in a handshake's payload of 1 KiB, after the transport's name.
 const MAX_OFFER: usize = 1000;

@@ -22,6 +22,7 @@ pub(crate) struct Post {
     offered: usize,
     unposted: Vec<Slot>,
     peers: usize,
+    lost_peers: usize,
     limits: Limits,
 }
 
@@ -48,7 +49,7 @@ pub(crate) enum Event {
     Arrived(Trailer, Option<Segment>),
     /// A send of this lane's has completed, which its route must be told.
     Sent(usize, Option<io::Error>),
-    /// Some send may have failed.
+    /// A message of some lane's may have been lost.
     Trouble,
 }
 
@@ -82,6 +83,7 @@ impl Post {
             offered: 0,
             unposted: Vec::new(),
             peers: 0,
+            lost_peers: 0,
             limits: Limits { inject: domain.info.inject_size, sends, receives },
         };
         post.sends.grow()?;
@@ -110,6 +112,22 @@ impl Post {
         Ok(Route { contact, flying: 0 })
     }
 
+    /// A lane has ended without draining, so its peer may have died in the middle of a message.
+    pub fn count_lost_peer(&mut self) {
+        self.lost_peers += 1;
+    }
+
+    /// Whether dead peers may be keeping so many of its buffers that it should take no new lane.
+    pub fn is_worn(&mut self) -> bool {
+        self.lost_peers >= LOST_PEERS
+            || self.sends_in_flight() >= self.limits.sends.max(PER_ROUTE * 2) / 2
+    }
+
+    #[inline]
+    fn sends_in_flight(&mut self) -> usize {
+        self.endpoint().flying() + self.unposted.len() - self.offered
+    }
+
     pub fn give_back(&mut self, route: Route) {
         assert!(route.is_idle());
         self.peers -= 1;
@@ -118,11 +136,11 @@ impl Post {
     }
 
     /// Whether a route may have another send. Once half the queue is taken, each has only one, so
-    /// that frozen peers cannot fill it. A lane that has none does not wait for others' completions.
+    /// that frozen peers cannot fill it.
     #[inline]
     pub fn has_room(&mut self, route: &Route) -> bool {
-        let sends = self.endpoint().flying() + self.unposted.len() - self.offered;
-        route.is_idle() || (route.flying < PER_ROUTE && sends < self.limits.sends / 2)
+        route.is_idle()
+            || (route.flying < PER_ROUTE && self.sends_in_flight() < self.limits.sends / 2)
     }
 
     /// Sends the first `len` bytes of a slot, and a trailer. If it `transmits`, it completes only once
@@ -140,10 +158,9 @@ impl Post {
         let endpoint = self.endpoint.as_mut().expect("it is open");
         // Behind another send it might be queued, and nothing would say when it had gone.
         if len <= self.limits.inject && route.is_idle() && !transmits {
+            let bytes = self.sends.span(&slot).part(0, len);
             // SAFETY: the route is this post's.
-            if let Err(refusal) =
-                unsafe { endpoint.inject(self.sends.span(&slot).part(0, len), to) }
-            {
+            if let Err(refusal) = unsafe { endpoint.inject(bytes, to) } {
                 return Err((refusal, slot));
             }
             self.sends.give(slot);
@@ -187,8 +204,11 @@ impl Post {
                 (Then::Received(slot), Ok(len @ Trailer::SIZE..)) => {
                     return Some(self.arrived(slot, len - Trailer::SIZE));
                 }
-                // It has no lane to blame. If its sender lives, the next segment shows the gap.
-                (Then::Received(slot), _) => self.unposted.push(slot),
+                (Then::Received(slot), Ok(_)) => self.unposted.push(slot),
+                (Then::Received(slot), Err(_)) => {
+                    self.unposted.push(slot);
+                    return Some(Event::Trouble);
+                }
             }
         }
     }
@@ -211,9 +231,9 @@ impl Post {
         Event::Arrived(trailer, segment)
     }
 
-    /// A peer that freezes in the middle of a message keeps a buffer, so there is one more for each.
+    /// A peer that freezes or dies in the middle of a message keeps a buffer, so there is one more for each.
     fn offer_more(&mut self) {
-        while self.offered < self.limits.receives.min(POSTED + self.peers)
+        while self.offered < self.limits.receives.min(POSTED + self.peers + self.lost_peers)
             && let Some(slot) = self.receives.take_or_grow()
         {
             self.offered += 1;
@@ -268,5 +288,6 @@ impl Drop for Post {
 const POSTED: usize = 16;
 /// How many more may hold segments that have not been read. Later ones are copied.
 const KEPT: usize = 128;
+const LOST_PEERS: usize = 64;
 const PER_ROUTE: usize = 16;
 const MAX_DEPTH: usize = 1024;

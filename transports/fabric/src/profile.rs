@@ -46,6 +46,7 @@ impl Profile {
         };
         // Reads have an endpoint of their own, for which bound memory would need registering again.
         let can_read = info.reads && !(info.registers_locally() && info.binds_registrations());
+        let can_read = can_read && !info.may_cache();
         let is_offloaded = reads == Some(Reads::Always);
         Self { slot, short, chunk, reads: reads.filter(|_| can_read), is_offloaded }
     }

@@ -88,7 +88,7 @@ impl Reader {
     pub fn traits(&self, common: &Common) -> RailTraits {
         let info = &self.domain.info;
         let chunk = info.max_message.min(256 << 10);
-        let staged = if info.registers_locally() { common.profile.slot } else { chunk };
+        let staged = if info.pins() { common.profile.slot } else { chunk };
         RailTraits { chunk, staged, window: 2 << 20, enforces: false }
     }
 
@@ -103,6 +103,10 @@ impl Reader {
             reports: VecDeque::new(),
             ending: None,
         })
+    }
+
+    pub fn has_rails(&self) -> bool {
+        !self.rails.is_empty()
     }
 
     pub fn watch(&mut self, rail: usize, token: Token) {
@@ -250,7 +254,8 @@ impl Reader {
         let (Some((endpoint, _)), Some(contact)) = (&mut self.open, &source.contact) else {
             unreachable!("it has been introduced")
         };
-        let is_staged = read.local.is_none() && self.domain.info.registers_locally();
+        let info = &self.domain.info;
+        let is_staged = read.local.is_none() && info.pins();
         read.slot = read.slot.or_else(|| is_staged.then(|| slots.take_or_grow()).flatten());
         let local = match &read.slot {
             Some(slot) => Local::in_slot(slots, slot, len),
@@ -258,6 +263,8 @@ impl Reader {
             // SAFETY: the piece has not been reported, so its poster is keeping the bytes.
             None => Local::new(unsafe { Span::from_raw(read.into.0, len) }, read.local),
         };
+        // A descriptor may be bound to the other endpoint.
+        let local = if info.registers_locally() { local } else { local.without_descriptor() };
         // SAFETY: the contact is this endpoint's. The read has its slot, and the blocks outlive the
         // endpoint. A piece is reported only after its completion, or after the endpoint's close.
         unsafe { endpoint.post(Work::Read(contact.address, read.remote), local, read) }?;

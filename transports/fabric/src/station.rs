@@ -81,8 +81,14 @@ impl Station {
         })
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.has_failed
+    /// Whether new lanes need another.
+    pub fn is_spent(&mut self) -> bool {
+        self.has_failed || self.common.post.is_worn()
+    }
+
+    pub fn has_lanes(&self) -> bool {
+        self.channels.iter().any(|(_, it)| !it.is_orphan())
+            || self.reader.as_ref().is_some_and(Reader::has_rails)
     }
 
     /// With which memory is registered, if the station reads.
@@ -176,9 +182,10 @@ impl Station {
         if is_busy || !wakes.is_empty() {
             return Rest::None;
         }
+        let must_nap = !retries.is_empty() || !overdue.is_empty();
         match if self.has_failed { Rest::Sleep } else { post.arm() }.max(reader) {
-            Rest::Nap if self.channels.iter().all(|(_, it)| it.is_orphan()) => Rest::Sleep,
-            Rest::Sleep if !retries.is_empty() || !overdue.is_empty() => Rest::Nap,
+            Rest::Nap if !self.has_lanes() => Rest::Sleep,
+            Rest::Sleep if must_nap => Rest::Nap,
             rest => rest,
         }
     }
@@ -233,7 +240,9 @@ impl Seat {
     ) -> R {
         let station = &mut *self.station.lock();
         if needs(&mut station.channels[self.place], &mut station.common) {
-            station.poll();
+            // A failure is reported only after all that has arrived, which others' messages may hide.
+            let is_hiding = |it: &Channel| it.has_failed() && it.is_empty();
+            (0..LAST_LOOKS).all(|_| station.poll() && is_hiding(&station.channels[self.place]));
         }
         work(&mut station.channels[self.place], &mut station.common)
     }
@@ -246,6 +255,8 @@ impl Drop for Seat {
         station.remove_if_done(self.place);
     }
 }
+
+const LAST_LOOKS: usize = 1024;
 
 pub(crate) const COUNTS: [&str; 5] =
     ["work_requests", "completions", "copied_bytes", "zero_copy_bytes", "registrations"];

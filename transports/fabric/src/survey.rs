@@ -76,15 +76,20 @@ pub fn has_hardware() -> bool {
 /// The ways that a worker with these settings may use, best first.
 pub(crate) fn choose(settings: &Settings) -> Result<Vec<Info>, Obstacle> {
     let any_provider = settings.is_asked_for || env::var_os("FI_PROVIDER").is_some();
-    let mut infos: Vec<Info> = Vec::new();
+    let (mut infos, mut first_obstacle) = (Vec::<Info>::new(), None);
     for info in ofi::list()? {
         let is_same = |it: &Info| {
             (&it.provider, &it.network, &it.device, it.address_format)
                 == (&info.provider, &info.network, &info.device, info.address_format)
         };
         let is_wanted = any_provider || profile::is_hardware(&info.provider);
-        if is_wanted && check(&info).is_ok() && !infos.iter().any(is_same) {
-            infos.push(info);
+        match check(&info) {
+            Ok(()) if is_wanted && !infos.iter().any(is_same) => infos.push(info),
+            Err(Obstacle { reason, remedy, .. }) if is_wanted => {
+                let reason = format!("libfabric's {} cannot be used: {reason}", info.provider);
+                first_obstacle.get_or_insert(Obstacle::new(reason, remedy));
+            }
+            _ => {}
         }
     }
     if infos.is_empty() {
@@ -92,7 +97,9 @@ pub(crate) fn choose(settings: &Settings) -> Result<Vec<Info>, Obstacle> {
             Ok(names) => format!("libfabric has no usable provider among FI_PROVIDER={names:?}"),
             Err(_) => "libfabric has no usable provider for this machine's network".into(),
         };
-        return Err(Obstacle::new(reason, "`ucp info` lists the providers"));
+        return Err(
+            first_obstacle.unwrap_or(Obstacle::new(reason, "`ucp info` lists the providers"))
+        );
     }
     // A name such as `mlx5_0:1` is of a port, which libfabric does not tell apart.
     let names = settings.devices.iter().filter_map(|name| name.split(':').next()).map(str::trim);
@@ -110,19 +117,29 @@ pub(crate) fn choose(settings: &Settings) -> Result<Vec<Info>, Obstacle> {
 }
 
 fn check(info: &Info) -> Result<(), Obstacle> {
-    let reason = if info.scope == Scope::Link {
-        return Err(Obstacle::new(
-            "its only addresses are link-local",
-            "give the interface another",
-        ));
-    } else if info.network == "efa-direct" {
-        "its messages are shorter than it says"
-    } else if info.max_message < LEAST_SLOT {
-        "its messages are shorter than 1 KiB"
-    } else {
-        return Ok(());
+    let is_set = |name, values: &[&str]| {
+        env::var(name).is_ok_and(|set| values.iter().any(|it| set.to_lowercase().contains(it)))
     };
-    Err(Obstacle::new(reason, ASK_LIBFABRIC))
+    let (reason, remedy) = match &*info.provider {
+        _ if info.scope == Scope::Link => {
+            ("its only addresses are link-local", "give the interface another")
+        }
+        _ if info.max_message < LEAST_SLOT => ("its messages are under 1 KiB", ASK_LIBFABRIC),
+        "efa" if info.network == "efa-direct" => {
+            ("its messages are shorter than it says", ASK_LIBFABRIC)
+        }
+        // It posts a buffer to a connection that it has freed, if a message came just before the end.
+        "verbs;ofi_rxm" if !is_set("FI_OFI_RXM_USE_SRX", &["1", "on", "yes", "true"]) => (
+            "without a shared receive queue it can crash when a peer leaves",
+            "set FI_OFI_RXM_USE_SRX=1, or use the verbs transport",
+        ),
+        "shm" if !is_set("FI_PROVIDER", &["shm"]) => (
+            "a peer that is stopped or killed inside it can hang this process",
+            "use the shm transport, or set FI_PROVIDER=shm to take that risk",
+        ),
+        _ => return Ok(()),
+    };
+    Err(Obstacle::new(reason, remedy))
 }
 
 const ASK_LIBFABRIC: &str = "FI_LOG_LEVEL=info has libfabric say more";

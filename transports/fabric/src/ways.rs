@@ -13,12 +13,18 @@ use crate::ofi::Info;
 use crate::profile::Profile;
 use crate::station::{COUNTS, Station};
 
+type Shared = Arc<Mutex<Station>>;
+
 /// Its locks, and its stations', are only ever taken under the worker's, so nobody waits for them.
 pub(crate) struct Ways {
     /// Best first.
     pub infos: Vec<Info>,
-    /// A station stays for as long as the worker, since memory is registered with it.
-    stations: Mutex<Vec<Option<Arc<Mutex<Station>>>>>,
+    /// A station stays although it has no lane, since memory is registered with it.
+    stations: Mutex<Vec<Option<Shared>>>,
+    /// Those that have been replaced, and still had lanes then.
+    spent: Mutex<Vec<Shared>>,
+    /// The counts of those that have gone.
+    past: Mutex<[u64; COUNTS.len()]>,
     changed: AtomicBool,
     epoll: Arc<OwnedFd>,
     patience: Duration,
@@ -27,13 +33,14 @@ pub(crate) struct Ways {
 impl Ways {
     pub fn new(infos: Vec<Info>, epoll: Arc<OwnedFd>, patience: Duration) -> Self {
         let stations = Mutex::new(vec![None; infos.len()]);
-        Self { infos, stations, changed: AtomicBool::new(false), epoll, patience }
+        let (spent, past, changed) = <_>::default();
+        Self { infos, stations, spent, past, changed, epoll, patience }
     }
 
-    /// Opens it if need be, or in place of one that has failed.
-    pub fn station(&self, way: usize) -> io::Result<Arc<Mutex<Station>>> {
+    /// Opens it if need be, or in place of one that is spent.
+    pub fn station(&self, way: usize) -> io::Result<Shared> {
         let (place, info) = (&mut self.stations.lock()[way], &self.infos[way]);
-        if let Some(station) = place.as_ref().filter(|it| !it.lock().has_failed()) {
+        if let Some(station) = place.as_ref().filter(|it| !it.lock().is_spent()) {
             return Ok(station.clone());
         }
         check_descriptors::<14>()?;
@@ -41,12 +48,17 @@ impl Ways {
             io::Error::new(error.kind(), format!("{} on {}: {error}", info.provider, info.device))
         })?;
         self.changed.store(true, Relaxed);
-        Ok(place.insert(Arc::new(Mutex::new(station))).clone())
+        let (station, mut spent) = (Arc::new(Mutex::new(station)), self.spent.lock());
+        spent.extend(place.replace(station.clone()));
+        for gone in spent.extract_if(.., |it| !it.lock().has_lanes()) {
+            add(&mut self.past.lock(), &gone);
+        }
+        Ok(station)
     }
 
     /// The open ones, if they are not those of the last call.
     #[inline]
-    pub fn changed_stations(&self) -> Option<Vec<Arc<Mutex<Station>>>> {
+    pub fn changed_stations(&self) -> Option<Vec<Shared>> {
         (self.changed.load(Relaxed) && self.changed.swap(false, Relaxed)).then(|| self.open())
     }
 
@@ -59,12 +71,16 @@ impl Ways {
     }
 
     pub fn counts(&self) -> Vec<(&'static str, u64)> {
-        let counts: Vec<_> = self.open().iter().map(|station| station.lock().counts()).collect();
-        let sum = |index: usize| counts.iter().map(|it| it[index]).sum();
-        COUNTS.into_iter().enumerate().map(|(index, name)| (name, sum(index))).collect()
+        let mut sums = *self.past.lock();
+        self.open().iter().for_each(|station| add(&mut sums, station));
+        COUNTS.into_iter().zip(sums).collect()
     }
 
-    fn open(&self) -> Vec<Arc<Mutex<Station>>> {
-        self.stations.lock().iter().flatten().cloned().collect()
+    fn open(&self) -> Vec<Shared> {
+        self.stations.lock().iter().flatten().chain(&*self.spent.lock()).cloned().collect()
     }
+}
+
+fn add(sums: &mut [u64; COUNTS.len()], station: &Shared) {
+    sums.iter_mut().zip(station.lock().counts()).for_each(|(sum, count)| *sum += count);
 }

@@ -139,11 +139,11 @@ impl Receiving {
             self.asked =
                 self.asked.filter(|it| is_after(*it, trailer.number)).or(Some(trailer.number));
         }
-        let is_overdue = trailer.is_settled && is_after(trailer.number, self.next);
-        is_overdue && self.overdue.is_none() && {
-            self.overdue = Some((trailer.number, Duration::ZERO));
-            true
+        if !trailer.is_settled || !is_after(trailer.number, self.next) {
+            return false;
         }
+        let missing = self.overdue.filter(|(number, _)| is_after(*number, self.next));
+        self.overdue.replace(missing.unwrap_or((trailer.number, Duration::ZERO))).is_none()
     }
 
     /// Lets time pass, and returns whether a segment is still overdue.

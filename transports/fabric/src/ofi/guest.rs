@@ -2,7 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::ptr;
+use std::sync::OnceLock;
+use std::{env, ptr};
 
 use parking_lot::ReentrantMutex;
 
@@ -87,7 +88,9 @@ pub(super) fn decline_cache(library: &Library) {
         })
         .is_ok_and(|cache| cache.bind(monitor.cast(), 0) == 0)
     };
-    UNCACHED.get_or_init(|| declined);
+    // The first variable overrides the monitor, and the second leaves it nothing to do.
+    let monitor = env::var("FI_MR_CACHE_MONITOR").map_or(declined, |it| it == "disabled");
+    UNCACHED.get_or_init(|| monitor || env::var("FI_MR_CACHE_MAX_COUNT").is_ok_and(|it| it == "0"));
 }
 
 /// Whether registrations are made afresh each time.
@@ -95,4 +98,4 @@ pub(super) fn is_uncached() -> bool {
     UNCACHED.get() == Some(&true)
 }
 
-static UNCACHED: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+static UNCACHED: OnceLock<bool> = OnceLock::new();

@@ -182,6 +182,16 @@ impl Info {
         self.has(FI_MR_LOCAL)
     }
 
+    /// Whether the device reaches the pages that memory had when it was registered, or first used.
+    pub fn pins(&self) -> bool {
+        self.has(FI_MR_LOCAL | FI_MR_ALLOCATED)
+    }
+
+    /// Whether it might go on reaching those after they have been freed and others mapped there.
+    pub fn may_cache(&self) -> bool {
+        self.pins() && !guest::is_uncached()
+    }
+
     /// Whether a registration serves only one endpoint.
     pub fn binds_registrations(&self) -> bool {
         self.has(FI_MR_ENDPOINT)

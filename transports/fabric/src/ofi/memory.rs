@@ -14,7 +14,7 @@ use ucp_transport::{
 };
 
 use super::sys::*;
-use super::{Domain, Endpoint, Owned, check, explain, guest};
+use super::{Domain, Endpoint, Owned, check, explain};
 
 /// A domain's registrations. Buffers outlive workers, so it can close them all at once.
 #[derive(Clone)]
@@ -24,7 +24,7 @@ struct Shared {
     /// None once it has been closed. Registering holds the lock for reading.
     owner: RwLock<Option<Owner>>,
     regions: Mutex<Slab<Owned<fid_mr>>>,
-    registers_locally: bool,
+    pins: bool,
     made: AtomicU64,
     process: Process,
 }
@@ -48,12 +48,12 @@ impl Registry {
     pub unsafe fn new<T>(endpoint: &Endpoint<T>) -> Self {
         let domain = endpoint.domain.clone();
         let (info, address) = (&domain.info, endpoint.raw.expose_provenance());
-        let registers_locally = info.registers_locally();
+        let pins = info.pins();
         let endpoint = info.binds_registrations().then_some(address);
         Self(Arc::new(Shared {
             owner: RwLock::new(Some(Owner { domain, endpoint })),
             regions: Mutex::default(),
-            registers_locally,
+            pins,
             made: AtomicU64::new(0),
             process: Process::current(),
         }))
@@ -121,12 +121,9 @@ impl Registry {
 // that, which cannot fault this process, and a guard says whether it was in time.
 unsafe impl Device for Registry {
     unsafe fn register(&self, area: Area) -> io::Result<Box<dyn Registration>> {
-        let pins =
-            self.0.owner.read().as_ref().is_some_and(|it| it.domain.info.has(FI_MR_ALLOCATED));
+        let pins = self.0.owner.read().as_ref().is_some_and(|it| it.domain.info.pins());
         let refusal = if !area.rights.remote_read && !area.rights.local_write {
             "puts go in messages"
-        } else if pins && !guest::is_uncached() {
-            "another user of libfabric in this process has started its registration cache"
         } else if pins && area.inherited && !keeps_pinned_pages() {
             "on this kernel a fork would part the device from memory that is not the library's"
         } else {
@@ -154,7 +151,8 @@ impl Registration for Region {
         self.number.take_if(|number| {
             !process.is_current() || {
                 let mut regions = regions.lock();
-                let closed = regions.get_mut(*number).is_none_or(Owned::close);
+                let closed =
+                    regions.get_mut(*number).is_none_or(|it| it.close() || it.raw.is_null());
                 closed.then(|| regions.try_remove(*number)).is_some()
             }
         });
@@ -205,7 +203,7 @@ impl staging::Block for Block {
 
     fn for_slots(registry: &Registry, len: usize) -> io::Result<Self> {
         let rights = Rights { local_write: true, ..Rights::default() };
-        Self::new(registry, len, registry.0.registers_locally.then_some(rights))
+        Self::new(registry, len, registry.0.pins.then_some(rights))
     }
 
     #[inline]
@@ -235,6 +233,10 @@ impl Local {
     pub fn new(bytes: Span<'_>, reach: Option<Reach>) -> Self {
         let descriptor = ptr::with_exposed_provenance_mut(reach.map_or(0, |it| it.key as usize));
         Self { start: bytes.as_ptr().cast_mut().cast(), len: bytes.len(), descriptor }
+    }
+
+    pub fn without_descriptor(self) -> Self {
+        Self { descriptor: null_mut(), ..self }
     }
 
     /// The first bytes of a slot.

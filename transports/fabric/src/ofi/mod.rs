@@ -97,6 +97,8 @@ pub(crate) fn version() -> Result<(u32, u32), Obstacle> {
 struct Owned<T> {
     /// Null once it has been closed.
     raw: *mut T,
+    /// Closing it failed, perhaps after it had been freed.
+    is_lost: bool,
     process: Process,
 }
 
@@ -111,7 +113,7 @@ impl<T> Owned<T> {
     unsafe fn open(open: impl FnOnce(*mut *mut T) -> c_int) -> Result<Self, c_int> {
         let mut raw = ptr::null_mut();
         match open(&mut raw) {
-            0 => Ok(Self { raw, process: Process::current() }),
+            0 => Ok(Self { raw, is_lost: false, process: Process::current() }),
             code => Err(code),
         }
     }
@@ -137,12 +139,13 @@ impl<T> Owned<T> {
 
     /// Returns whether it is closed. A forked child would close its parent's, and so forgets it.
     fn close(&mut self) -> bool {
-        // SAFETY: it is open, and the pointer is not used after a success.
+        // SAFETY: it is open, and the pointer is used again only if it was too busy to close.
         let close = || unsafe { ((*(*self.fid()).ops).close)(self.fid()) };
-        if self.raw.is_null() || !self.process.is_current() || close() == 0 {
-            self.raw = ptr::null_mut();
+        let result = if self.raw.is_null() || !self.process.is_current() { 0 } else { close() };
+        if result != -libc::EBUSY {
+            (self.raw, self.is_lost) = (ptr::null_mut(), self.is_lost || result != 0);
         }
-        self.raw.is_null()
+        self.raw.is_null() && !self.is_lost
     }
 }
 
