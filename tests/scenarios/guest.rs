@@ -1,12 +1,13 @@
 //! Leaving the rest of the process alone: no CPU when idle, no handlers, no files, no ports.
 
 use std::collections::BTreeSet;
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use ucp::{ErrorKind, GenericWorker, Shared};
 
-use crate::harness::case::{ANY_PORT, Build, Case, MIB};
+use crate::harness::case::{ANY_PORT, Build, Case, MIB, Transport};
 use crate::harness::census::{assert_rests, signal_actions};
 use crate::harness::exercise::exercise;
 use crate::harness::host::{Host, accept_parent, connect_child};
@@ -20,6 +21,7 @@ pub fn tests() -> Vec<Test> {
             .only(|it| !it.has_provider("shm")),
         // Providers have files and ports of their own.
         each_worker!(no_handler_file_or_port_is_left_in_the_process).only(|it| !it.is_fabric()),
+        case!(sockets_within_a_host_are_not_paced).only(Transport::is_tcp),
         each_worker!(writing_to_a_dead_peer_raises_no_sigpipe),
     ]
 }
@@ -90,13 +92,24 @@ fn no_handler_file_or_port_is_left_in_the_process<M: Build>(case: &Case) {
         let is_device = case.transport().is_verbs() && target.starts_with("/dev/infiniband/");
         assert!(!is_file || is_device || target.starts_with("/proc/"), "{target} is open");
         // SAFETY: the number is only asked about, which is harmless if it has been closed since.
-        let fd = unsafe { std::os::fd::BorrowedFd::borrow_raw(*fd) };
+        let fd = unsafe { BorrowedFd::borrow_raw(*fd) };
         assert_ne!(rustix::net::sockopt::socket_acceptconn(fd), Ok(true), "{target} is listening");
         let inherited = rustix::io::fcntl_getfd(fd).is_ok_and(|flags| flags.is_empty());
         assert!(!inherited, "{target} would be inherited by another program");
     }
     endpoint.close().wait().unwrap();
     child.finish();
+}
+
+fn sockets_within_a_host_are_not_paced(case: &Case) {
+    let (before, host) = (descriptors(), Host::start(case, 0));
+    let _endpoint = host.connect(&case.worker::<Shared>());
+    let algorithm = |(fd, _): &(i32, String)| {
+        // SAFETY: the number is only asked about, which is harmless if it has been closed since.
+        rustix::net::sockopt::tcp_congestion(unsafe { BorrowedFd::borrow_raw(*fd) }).ok()
+    };
+    let algorithms: Vec<_> = descriptors().difference(&before).filter_map(algorithm).collect();
+    assert_eq!(algorithms, ["reno", "reno"]);
 }
 
 /// P9.1. Rust programs ignore the signal, and others die of it.

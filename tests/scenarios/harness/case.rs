@@ -31,7 +31,6 @@ impl Transport {
         self.name == "shm"
     }
 
-    #[allow(dead_code, reason = "only the tests of bad input use it")]
     pub fn is_tcp(&self) -> bool {
         self.name == "tcp"
     }

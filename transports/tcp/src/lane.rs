@@ -32,8 +32,14 @@ impl TcpLane {
     pub fn new(socket: socket2::Socket, peer: SocketAddr, shared: Arc<Shared>) -> io::Result<Self> {
         socket.set_tcp_nodelay(true)?;
         socket.set_tcp_keepalive(&shared.keepalive)?;
+        let local = ip(&socket.local_addr()?);
+        if peer.ip().is_loopback() || peer.ip() == local.ip() {
+            // Nothing congests within a host, where BBR's pacing halves the bandwidth. Every user may
+            // choose Reno, and if a sandbox refuses that, the default still works.
+            let _ = socket.set_tcp_congestion(b"reno");
+        }
         Ok(Self {
-            local: ip(&socket.local_addr()?),
+            local,
             socket,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
