@@ -13,7 +13,9 @@ pub fn tests() -> Vec<Test> {
         case!(a_progress_thread_that_cannot_start_is_an_error)
             .only(|it| !it.is_verbs() && !it.is_fabric()),
         each_worker!(what_needs_no_new_mapping_goes_on_when_none_can_be_made),
-        each_worker!(a_flush_waits_for_a_receiver_that_has_no_memory),
+        // Emulated, a few looks at libfabric take more than the 1% of a core that counts as rest.
+        each_worker!(a_flush_waits_for_a_receiver_that_has_no_memory)
+            .only(|it| !it.has_provider("verbs") && !it.has_provider("shm")),
         each_worker!(a_connect_with_no_room_for_a_lane_is_an_error).only(Transport::is_shm),
     ]
 }

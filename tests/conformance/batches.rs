@@ -95,7 +95,12 @@ fn a_batch_of_very_many_pieces_arrives_whole_and_can_be_aborted_part_way<M: Mode
     const PIECE: usize = 24;
     // Only this thread moves the bytes, so it can stop them half way.
     let (a, b) = lab.link(&lab.manual(), &lab.manual());
-    let count = if lab.fabric().is_rdma() { 1500 } else { 120_000 };
+    let count = match lab.fabric() {
+        Fabric::Verbs | Fabric::Striped => 1500,
+        // Its puts go in frames, of which one turn sends more.
+        fabric if fabric.is_rdma() => 20_000,
+        _ => 120_000,
+    };
     let bytes = pattern(0, count * PIECE);
     let reversed = bytes.rchunks(PIECE).collect::<Vec<_>>().concat();
     let store = STORES[usize::from(lab.has_threads())];

@@ -4,18 +4,20 @@ use std::env;
 use std::ffi::{CString, c_char, c_ulong};
 use std::time::Duration;
 
+use rustix::process::{Pid, WaitOptions, waitpid};
 use ucp::{ErrorKind, Shared};
 
 use crate::harness::case::{Build, Case};
 use crate::harness::exercise::exercise;
 use crate::harness::host::{Host, accept_parent, connect_child, ping};
-use crate::harness::{Test, child, mentions, pattern};
+use crate::harness::{Test, child, fails_as, mentions, pattern};
 
 pub fn tests() -> Vec<Test> {
     vec![
         each_worker!(messages_keep_their_order_when_completions_do_not),
         each_worker!(every_demand_of_a_provider_is_met),
         each_worker!(a_send_that_fails_ends_only_its_endpoint),
+        case!(a_forked_child_is_told_that_it_cannot_use_its_parents_devices),
         case!(a_message_that_is_lost_ends_its_endpoint),
     ]
 }
@@ -87,6 +89,20 @@ fn a_send_that_fails_ends_only_its_endpoint<M: Build>(case: &Case) {
     mentions(error, &["fabric", "Input/output error"]);
     ping(&other);
     assert_demanded(&["fail"]);
+}
+
+/// P9.3.
+fn a_forked_child_is_told_that_it_cannot_use_its_parents_devices(case: &Case) {
+    demand(&["local"]);
+    drop(case.builder().build_local().unwrap());
+    // SAFETY: no other thread of this process holds a lock.
+    let Some(child) = Pid::from_raw(unsafe { libc::fork() }) else {
+        mentions(fails_as(case.builder().build(), ErrorKind::Incompatible), &["forked process"]);
+        // SAFETY: it has no requirements.
+        unsafe { libc::_exit(0) }
+    };
+    let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0));
 }
 
 /// P3.1, P5.1, C14. A provider may connect again in silence, after its connection was reset.

@@ -141,7 +141,7 @@ fn a_library_sized_receive_with_no_arena_loses_no_message<M: Build>(case: &Case)
 
 /// Tries with no descriptor to spare, then one, and so on, and returns the first success.
 fn starve<T>(operation: &str, mut attempt: impl FnMut() -> ucp::Result<T>) -> T {
-    for spare in 0..20 {
+    for spare in 0..40 {
         let _hoard = hoard_all_but(spare);
         match attempt() {
             Ok(value) if spare > 0 => return value,

@@ -13,7 +13,8 @@ use crate::harness::{Test, child, fails_as, pattern};
 pub fn tests() -> Vec<Test> {
     vec![
         each_worker!(inherited_handles_fail_and_dropping_them_harms_nothing).each_memory(),
-        each_worker!(a_forked_child_can_start_a_worker_of_its_own),
+        each_worker!(a_forked_child_can_start_a_worker_of_its_own)
+            .only(|it| !it.has_provider("verbs")),
         each_worker!(a_forked_child_does_not_hide_its_parents_death),
         each_worker!(a_forked_child_does_not_keep_a_closed_endpoint_open),
     ]

@@ -1,7 +1,8 @@
 //! What this process holds and uses.
 
+use std::sync::Once;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use super::eventually;
 
@@ -15,6 +16,11 @@ pub struct Census {
 
 impl Census {
     pub fn take() -> Self {
+        // That provider keeps every device open from its first use on.
+        if env::var("FI_PROVIDER").is_ok_and(|it| it.starts_with("verbs")) {
+            static LOAD: Once = Once::new();
+            LOAD.call_once(|| _ = ucp::fabric::survey());
+        }
         let count = |path| fs::read_dir(path).unwrap().count();
         let maps = fs::read_to_string("/proc/self/maps").unwrap();
         let is_shared = |line: &&str| line.split(' ').nth(1).unwrap().ends_with('s');

@@ -66,7 +66,8 @@ impl Fabric {
     /// opened until a lane needs one.
     pub fn new(settings: &Settings) -> io::Result<Result<Self, Obstacle>> {
         let pacer = Pacer::new()?;
-        check_descriptors::<4>()?;
+        // Providers open each device once, when they are first listed.
+        check_descriptors::<24>()?;
         Ok(survey::choose(settings).map(|infos| {
             let ways = Arc::new(Ways::new(infos, pacer.epoll().clone(), settings.peer_timeout));
             Self { ways, stations: Vec::new(), pacer }

@@ -125,6 +125,9 @@ fn check(info: &Info) -> Result<(), Obstacle> {
             ("its only addresses are link-local", "give the interface another")
         }
         _ if info.max_message < LEAST_SLOT => ("its messages are under 1 KiB", ASK_LIBFABRIC),
+        _ if info.is_inherited() => {
+            ("its devices belong to the parent of this forked process", "start a new program")
+        }
         "efa" if info.network == "efa-direct" => {
             ("its messages are shorter than it says", ASK_LIBFABRIC)
         }

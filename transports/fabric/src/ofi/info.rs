@@ -187,6 +187,11 @@ impl Info {
         self.has(FI_MR_LOCAL | FI_MR_ALLOCATED)
     }
 
+    /// Whether libfabric was loaded before a fork, and so has the parent's devices open.
+    pub fn is_inherited(&self) -> bool {
+        self.pins() && !self.list.library.process.is_current()
+    }
+
     /// Whether it might go on reaching those after they have been freed and others mapped there.
     pub fn may_cache(&self) -> bool {
         self.pins() && !guest::is_uncached()

@@ -26,6 +26,7 @@ use ucp_transport::{Obstacle, Process};
 macro_rules! library {
     ($($version:literal $name:ident($($argument:ty),*) -> $result:ty;)*) => {
         struct Library {
+            process: Process,
             $($name: unsafe extern "C" fn($($argument),*) -> $result,)*
         }
 
@@ -37,7 +38,7 @@ macro_rules! library {
                 let object = object.map_err(|error| error.to_string())?.into_raw();
                 // SAFETY: the layout check compares these types with the headers of these versions.
                 unsafe {
-                    Ok(Self { $($name: std::mem::transmute::<
+                    Ok(Self { process: Process::current(), $($name: std::mem::transmute::<
                         NonNull<c_void>,
                         unsafe extern "C" fn($($argument),*) -> $result,
                     >(symbol(object, stringify!($name), $version)?),)* })
