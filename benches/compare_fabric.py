@@ -25,6 +25,7 @@ from harness import (
     PORTS,
     BenchError,
     Case,
+    capture,
     common_parser,
     default_ucp,
     figures_of,
@@ -36,6 +37,14 @@ from harness import (
 )
 
 CASES = (Case("tag_lat", 8, outstanding=1), Case("tag_lat", MIB, 1), Case("tag_bw", MIB))
+
+# Both addresses are the guest's own, so fi_pingpong would otherwise start from the server's device.
+GUEST_ROUTES = (
+    "rule add pref 10 to 10.77.0.2 iif lo lookup 10",
+    "route add 10.77.0.2 dev veth0 src 10.77.0.1 table 10",
+    "rule add pref 20 lookup local",
+    "rule del pref 0",
+)
 
 
 @dataclass
@@ -115,6 +124,9 @@ def main() -> None:
     if not shutil.which("fi_pingpong"):
         raise BenchError("fi_pingpong is missing; install the libfabric-bin package")
     ucp = (arguments.ucp or default_ucp()).absolute()
+    if "RDMA_GUEST" in os.environ:
+        for words in GUEST_ROUTES:
+            capture(["ip", *words.split()])
     groups = [
         (Series(ucp, provider.strip(), case), Series(None, provider.strip(), case))
         for provider in arguments.providers.split(",")

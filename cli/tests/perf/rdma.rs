@@ -58,8 +58,9 @@ fn info_lists_the_providers_of_fabric() {
     let lines = info(&[("UCP_TRANSPORTS", "fabric")]).expect_success();
     assert!(row(&lines, "fabric").1.starts_with("usable"), "{lines:#?}");
     let provider = env::var("FI_PROVIDER").expect("tools/test-fabric names one");
-    assert!(row(&lines, &provider).1.starts_with("on "), "{lines:#?}");
-    assert!(row(&lines, "udp").1.contains("FI_PROVIDER leaves it out"), "{lines:#?}");
+    let lines = &lines[row(&lines, "version").0..];
+    assert!(row(lines, &provider).1.starts_with("on "), "{lines:#?}");
+    assert!(row(lines, "udp").1.contains("FI_PROVIDER leaves it out"), "{lines:#?}");
 }
 
 #[test]

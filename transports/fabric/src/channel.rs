@@ -122,14 +122,13 @@ impl Channel {
     }
 
     /// Where messages keep their order, one that has been transmitted stands for all before it.
-    /// Elsewhere the peer must say that it has read them.
+    /// Elsewhere each completes only then.
     pub fn drain(&mut self, common: &mut Common) -> bool {
-        let is_asked = |this: &Self| this.asked == Some(this.sending.next);
-        if self.flush(common) && !self.sending.is_empty() && !is_asked(self) {
+        let needs_marker = common.is_ordered && self.asked != Some(self.sending.next);
+        if self.flush(common) && !self.sending.is_empty() && needs_marker {
             self.ask(common);
         }
-        let is_out =
-            self.sending.is_empty() || (common.is_ordered && is_asked(self) && self.is_idle());
+        let is_out = self.sending.is_empty() || (!self.must_ask && self.is_idle());
         let drained = is_out && self.is_flushed(common) && !self.is_probing;
         (self.is_awaited, self.has_drained) = (self.is_awaited || !drained, drained);
         drained
@@ -322,8 +321,9 @@ impl Channel {
             let (slot, len) = segment.ok_or(Refusal::Again)?;
             let (number, read) = (self.sending.next, self.receiving.read());
             let trailer = Trailer { lane: *peer, number, read, asks, is_settled: route.is_idle() };
+            let transmits = asks || !common.is_ordered;
             let from = (Self::place(self.name), &mut *route);
-            if let Err((refusal, slot)) = common.post.send(from, (slot, len), trailer, asks) {
+            if let Err((refusal, slot)) = common.post.send(from, (slot, len), trailer, transmits) {
                 if has_frames {
                     self.outbox.put_back(slot, len)
                 } else {
