@@ -17,9 +17,7 @@ impl Protocol {
     /// is still holding some.
     pub fn write_stream(&mut self, peer: Id, slices: &[IoSlice<'_>]) -> (usize, bool) {
         let state = &mut *self.peers[peer];
-        let stream = &state.stream_out;
-        let first = stream.queue.is_empty() && stream.waiting.is_empty() && stream.ended.is_none();
-        if !first || !state.is_clear() {
+        if !state.stream_is_free() {
             return (0, false);
         }
         let (out, credit) = (&mut state.out, &mut state.credits[Class::Stream].available);
@@ -59,7 +57,7 @@ impl Protocol {
     /// is told of how many at least, so that it need not initialise much more.
     pub fn read_stream<'a>(&mut self, peer: Id, room: impl FnOnce(usize) -> &'a mut [u8]) -> usize {
         let inbound = &self.peers[peer].stream_in;
-        if !inbound.receives.is_empty() || inbound.untaken || inbound.hoarding {
+        if !inbound.is_free() {
             return 0;
         }
         let known = match inbound.backlog.len() {

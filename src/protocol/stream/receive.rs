@@ -56,6 +56,12 @@ pub(in crate::protocol) struct Receive {
 }
 
 impl Inbound {
+    /// Whether the next bytes may be taken now, with no receive before.
+    #[inline(always)]
+    pub(super) fn is_free(&self) -> bool {
+        self.receives.is_empty() && !self.untaken && !self.hoarding
+    }
+
     /// Returns false if the lane is full.
     #[inline]
     pub fn acknowledge(&mut self, out: &mut Outlet) -> bool {
@@ -84,9 +90,7 @@ impl Slot {
 impl Protocol {
     #[inline(always)]
     pub fn stream_recv(&mut self, peer: Id, data: Held, all: bool) -> Posted<Reading> {
-        let inbound = &self.peers[peer].stream_in;
-        let first = inbound.receives.is_empty() && !inbound.untaken && !inbound.hoarding;
-        let early = first && !data.is_list();
+        let early = self.peers[peer].stream_in.is_free() && !data.is_list();
         let filled = if early { self.read_early(peer, data.room_at(0, usize::MAX)) } else { 0 };
         if filled > 0 && (!all || filled == data.len()) {
             let state = &mut *self.peers[peer];

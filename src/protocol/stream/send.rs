@@ -56,15 +56,22 @@ impl Slot {
 }
 
 impl Peer {
+    /// Whether bytes may go now, with no send or fence to wait for.
     #[inline(always)]
-    fn send_stream_now(&mut self, bytes: Span<'_>) -> bool {
-        let (stream, len) = (&self.stream_out, bytes.len());
-        let sent = len <= self.out.traits.eager
-            && len <= self.credits[Class::Stream].available
-            && stream.queue.is_empty()
+    pub(super) fn stream_is_free(&self) -> bool {
+        let stream = &self.stream_out;
+        stream.queue.is_empty()
             && stream.waiting.is_empty()
             && stream.ended.is_none()
             && self.is_clear()
+    }
+
+    #[inline(always)]
+    fn send_stream_now(&mut self, bytes: Span<'_>) -> bool {
+        let len = bytes.len();
+        let sent = len <= self.out.traits.eager
+            && len <= self.credits[Class::Stream].available
+            && self.stream_is_free()
             && self.out.send_counted(Frame::Stream {}, bytes);
         if sent {
             self.credits[Class::Stream].available -= len;
