@@ -17,6 +17,7 @@
  *   sleepless  completion queues have no wait objects [refusals]
  *   fail       fi_sendmsg of a piece that contains FUSSY-FAIL ends in FI_EIO, unsent [sends]
  *   lose       a send or inject of a piece that contains FUSSY-LOSE succeeds, unsent [sends]
+ *   garble     fi_sendmsg of a piece that contains FUSSY-GARBLE has a byte near an end changed [sends]
  *   device     the provider is called cxi, whose reads the transport uses [infos renamed]
  *
  * A breach of the rules aborts the process. The application holds proxies, and the provider sees
@@ -37,10 +38,12 @@
 #include <rdma/fi_rma.h>
 
 enum behaviour {
-    REORDER, CONTEXT, LOCAL, KEYS, ENDPOINT, SMALL, AGAIN, SLEEPLESS, FAIL, LOSE, DEVICE, ALL
+    REORDER, CONTEXT, LOCAL, KEYS, ENDPOINT, SMALL, AGAIN, SLEEPLESS, FAIL, LOSE, GARBLE, DEVICE,
+    ALL
 };
-static const char *const NAMES[ALL] = {"reorder", "context",   "local", "keys", "endpoint", "small",
-                                       "again",   "sleepless", "fail",  "lose", "device"};
+static const char *const NAMES[ALL] = {"reorder",  "context", "local",  "keys",
+                                       "endpoint", "small",   "again",  "sleepless",
+                                       "fail",     "lose",    "garble", "device"};
 /* A completion is due within MAX_DELAY reads of its arrival, and a read takes in BATCH at most. */
 enum { MAX_DELAY = 16, BATCH = 64, MAX_PIECES = 16, SMALL_MESSAGE = 2048, SMALL_QUEUE = 8 };
 
@@ -289,6 +292,11 @@ static ssize_t post(struct fid_ep *ep, uint64_t kind, struct fi_msg msg, uint64_
     msg.desc = descs;
     msg.context = op;
 
+    if (kind == FI_SEND && marked(&msg, GARBLE, "FUSSY-GARBLE")) {
+        unsigned char *bytes = msg.msg_iov->iov_base;
+        size_t len = msg.msg_iov->iov_len, place = rand_r(&it->cq->seed) % 16;
+        bytes[place < 8 ? place : len - 16 + place] ^= 1 << rand_r(&it->cq->seed) % 8;
+    }
     if (kind == FI_SEND && marked(&msg, FAIL, "FUSSY-FAIL")) op->entry.err = FI_EIO;
     if (op->entry.err || (kind == FI_SEND && marked(&msg, LOSE, "FUSSY-LOSE"))) {
         op->entry.flags = FI_MSG | FI_SEND;

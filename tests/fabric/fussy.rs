@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         each_worker!(messages_keep_their_order_when_completions_do_not),
         each_worker!(every_demand_of_a_provider_is_met),
         each_worker!(a_send_that_fails_ends_only_its_endpoint),
+        case!(a_damaged_segment_harms_only_its_endpoint),
         case!(a_forked_child_is_told_that_it_cannot_use_its_parents_devices),
         case!(a_message_that_is_lost_ends_its_endpoint),
     ]
@@ -89,6 +90,24 @@ fn a_send_that_fails_ends_only_its_endpoint<M: Build>(case: &Case) {
     mentions(error, &["fabric", "Input/output error"]);
     ping(&other);
     assert_demanded(&["fail"]);
+}
+
+/// P8.3. One bit of the frame's lead word is wrong, or of the segment's numbers.
+fn a_damaged_segment_harms_only_its_endpoint(case: &Case) {
+    demand(&["garble"]);
+    let (worker, host) = (case.worker::<Shared>(), Host::start(case, 0));
+    let (other, mut ended) = (host.connect(&worker), 0);
+    for _ in 0..150 {
+        let endpoint = host.connect(&worker);
+        endpoint.tag_send(1, b"FUSSY-GARBLE".repeat(9)).detach();
+        // Some bits do no harm, and others leave the peer waiting for bytes that never come.
+        let flushed = endpoint.flush().timeout(Duration::from_millis(50)).wait();
+        ended += usize::from(flushed.is_err_and(|error| error.kind() == ErrorKind::PeerLost));
+        endpoint.force_close();
+        ping(&other);
+    }
+    assert!(ended > 0, "the peer never noticed");
+    assert_demanded(&["garble"]);
 }
 
 /// P9.3.

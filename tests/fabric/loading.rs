@@ -21,7 +21,7 @@ pub fn tests() -> Vec<Test> {
 
 /// C13.
 fn it_is_loaded_only_when_it_is_named(case: &Case) {
-    let is_loaded = || fs::read_to_string("/proc/self/maps").unwrap().contains("libfabric");
+    let is_loaded = || fs::read_to_string("/proc/self/maps").unwrap().contains("libfabric.so");
     let worker = Worker::new().unwrap();
     if worker.transports().contains(&"fabric") {
         skip("this machine has an adapter that needs libfabric");

@@ -35,9 +35,8 @@ fn registering_past_the_limit_names_it_and_works_once_it_is_raised(case: &Case) 
         failure.into_buffer().unwrap()
     });
     setrlimit(Resource::Memlock, usual).unwrap();
-    let [short, _] = buffers;
-    let _registered = worker.register(short).wait().unwrap();
-    assert_eq!(Resources::watch().registrations(MIB).len(), case.side.devices().len());
+    let _registered = buffers.map(|buffer| worker.register(buffer).wait().unwrap());
+    assert_eq!(Resources::watch().registrations(MIB).len(), 2 * case.side.devices().len());
 }
 
 /// P3.1, P4.2, C3.
