@@ -102,7 +102,10 @@ impl Engine {
 
     #[cold]
     fn catch_up(&mut self) {
-        self.progress(false);
+        // The real clock must not decide anything in a simulation.
+        if !self.simulated {
+            self.progress(false);
+        }
     }
 
     /// Reads the clock, for the protocol too.

@@ -71,7 +71,7 @@ fn the_first_link_going_down_ends_every_request(case: &Case) {
     resources.assert_released();
 }
 
-/// P2.4, P5.1, P4.2.
+/// R7, P2.4, P5.1, P4.2.
 fn the_second_link_going_down_costs_only_the_puts_on_it(case: &Case) {
     let [near, far] = pair::connect_with(case, impatient);
     let (window, back) = (far.expose(MIB, 1), near.expose(MIB, 1));
@@ -135,7 +135,7 @@ fn an_abort_on_a_dead_rail_ends_and_loses_no_message<M: Build>(case: &Case) {
     eventually("the broken queue pair is gone", || (resources.queue_pairs() <= 5).then_some(()));
 }
 
-/// P2.1, P3.1, A6.
+/// R7, P2.1, P3.1, A6.
 fn a_put_on_a_rail_that_an_abort_breaks_fails_and_is_settled(case: &Case) {
     let [near, far] = pair::connect(case);
     let window = far.expose(MIB, 1);

@@ -4,23 +4,27 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ucp_transport::{Acceptor, Driver, Network, Socket, Token, Turn, Wake};
 
 use crate::Sim;
-use crate::lane::{CAPACITY, SimLane};
+use crate::lane::{Adapters, CAPACITY, SimLane};
+use crate::memory::Adapter;
 use crate::world::Port;
 
 /// A [`Network`] with one address, for one worker.
 pub struct Host {
     sim: Sim,
     ip: IpAddr,
+    adapters: Adapters,
 }
 
 impl Host {
     pub(crate) fn new(sim: Sim, ip: IpAddr) -> Self {
-        Self { sim, ip }
+        let adapters = std::array::from_fn(|_| Arc::new(Adapter(sim.clone())) as _);
+        Self { sim, ip, adapters }
     }
 
     /// The host's address. Listening on a loopback or unspecified address means this one.
@@ -45,8 +49,7 @@ impl Driver for Host {
 
     fn poll(&mut self, _turn: Turn, wakes: &mut Vec<Wake>) {
         let world = &mut *self.sim.0.lock();
-        let step = world.delay(10);
-        world.now += step;
+        world.tick();
         for (address, port) in &world.ports {
             if address.ip() == self.ip && !port.backlog.is_empty() {
                 wakes.push(Wake { token: port.token, hint: 0 });
@@ -58,7 +61,10 @@ impl Driver for Host {
                 if let Some(token) = side.token
                     && side.address.ip() == self.ip
                     && !side.dropped
-                    && (writable || world.is_readable(wire, index))
+                    && (writable
+                        || world.is_readable(wire, index)
+                        || world.has_verdict(wire, index)
+                        || world.has_reports(wire, index))
                 {
                     wakes.push(Wake { token, hint: 0 });
                 }
@@ -85,7 +91,7 @@ impl Network for Host {
             return Err(io::ErrorKind::AddrInUse.into());
         }
         world.ports.insert(address, Port { token, backlog: VecDeque::new() });
-        Ok(Box::new(Listener { sim: self.sim.clone(), address }))
+        Ok(Box::new(Listener { sim: self.sim.clone(), adapters: self.adapters.clone(), address }))
     }
 
     fn dial(&mut self, address: SocketAddr) -> io::Result<Box<dyn Socket>> {
@@ -97,7 +103,7 @@ impl Network for Host {
         let from = world.free_port(self.ip);
         let wire = world.connect(from, to);
         world.ports.entry(to).and_modify(|port| port.backlog.push_back(wire));
-        Ok(Box::new(SimLane::new(self.sim.clone(), wire, 0)))
+        Ok(Box::new(SimLane::new(self.sim.clone(), self.adapters.clone(), wire, 0)))
     }
 
     fn now(&self) -> Option<Instant> {
@@ -107,6 +113,7 @@ impl Network for Host {
 
 struct Listener {
     sim: Sim,
+    adapters: Adapters,
     address: SocketAddr,
 }
 
@@ -118,7 +125,9 @@ impl Acceptor for Listener {
     fn accept(&mut self) -> io::Result<Option<Box<dyn Socket>>> {
         let mut world = self.sim.0.lock();
         let wire = world.ports.get_mut(&self.address).and_then(|port| port.backlog.pop_front());
-        Ok(wire.map(|wire| Box::new(SimLane::new(self.sim.clone(), wire, 1)) as _))
+        Ok(wire.map(|wire| {
+            Box::new(SimLane::new(self.sim.clone(), self.adapters.clone(), wire, 1)) as _
+        }))
     }
 }
 

@@ -2,13 +2,19 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
-use ucp_transport::{Header, Incoming, Lane, Sent, Socket, Span, SpanMut, Token, Traits};
+use ucp_transport::{
+    Arena, Denied, Device, Direct, Grant, Header, Incoming, Lane, MAX_RAILS, Rail, Reach, Sent,
+    Socket, Span, SpanMut, Ticket, Token, Traits, Update,
+};
 
-use crate::Sim;
+use crate::memory::{Hold, Memory};
+use crate::rail::SimRail;
 use crate::world::{Frame, Side};
+use crate::{Sim, Wiring};
 
-/// The properties of every simulated lane. The sizes are small, so that short tests cross them.
+/// The properties of a lane that carries only frames. The sizes are small, so that short tests cross them.
 pub const TRAITS: Traits =
     Traits { eager: 2 << 10, chunk: 16 << 10, polled: false, durable: false, direct: None };
 
@@ -19,11 +25,30 @@ pub(crate) struct SimLane {
     sim: Sim,
     wire: usize,
     side: usize,
+    adapters: Adapters,
 }
 
+/// A host's, by rail.
+pub(crate) type Adapters = [Arc<dyn Device>; MAX_RAILS];
+
 impl SimLane {
-    pub fn new(sim: Sim, wire: usize, side: usize) -> Self {
-        Self { sim, wire, side }
+    pub fn new(sim: Sim, adapters: Adapters, wire: usize, side: usize) -> Self {
+        Self { sim, wire, side, adapters }
+    }
+
+    /// Accesses the peer's memory. With no result, the ticket did not allow that.
+    fn reach<R>(
+        &self,
+        ticket: &Ticket,
+        offset: u64,
+        access: impl FnOnce(&mut Memory, Reach) -> Option<R>,
+    ) -> Result<R, Denied> {
+        let world = &mut *self.sim.0.lock();
+        if !world.wires[self.wire].is_whole() {
+            return Err(Denied::Gone);
+        }
+        let at = world.memory.locate(ticket, offset)?;
+        access(&mut world.memory, at).ok_or(Denied::Revoked)
     }
 
     fn with_side<R>(&self, side: usize, f: impl FnOnce(&mut Side) -> R) -> R {
@@ -33,7 +58,9 @@ impl SimLane {
 
 impl Lane for SimLane {
     fn traits(&self) -> Traits {
-        TRAITS
+        let is_direct = self.sim.0.lock().wiring == Wiring::Direct;
+        // SAFETY: peers write only through `Memory::room`, to a hold that is writable and not closed.
+        Traits { direct: is_direct.then(|| unsafe { Direct::promise() }), ..TRAITS }
     }
 
     fn watch(&mut self, token: Token) -> io::Result<()> {
@@ -47,7 +74,7 @@ impl Lane for SimLane {
 
     fn send(&mut self, header: &Header, payload: Span<'_>, _more: bool) -> Sent {
         let mut world = self.sim.0.lock();
-        let arrives = world.now + world.delay(100);
+        let arrives = world.chance.within(100);
         let wire = &mut world.wires[self.wire];
         let far = &mut wire.sides[1 - self.side];
         if wire.killed || far.load >= CAPACITY {
@@ -78,8 +105,8 @@ impl Lane for SimLane {
 
     fn read(&mut self, mut into: SpanMut<'_>) -> usize {
         let mut world = self.sim.0.lock();
-        let piece = world.random.usize(1..=2 * TRAITS.chunk);
-        let pause = world.now + world.delay(20);
+        let piece = world.chance.random.usize(1..=2 * TRAITS.chunk);
+        let pause = world.chance.within(20);
         let Some(front) = world.wires[self.wire].sides[self.side].frames.front_mut() else {
             return 0;
         };
@@ -101,6 +128,69 @@ impl Lane for SimLane {
                 side.load -= size_of::<Header>() + frame.payload.len();
             }
         });
+    }
+
+    fn lend(&mut self, bytes: Span<'_>, _: Option<&Arc<Arena>>) -> Option<Box<dyn Grant>> {
+        Some(Box::new(Hold::to_read(&self.sim, bytes)))
+    }
+
+    unsafe fn expose(
+        &mut self,
+        bytes: Span<'_>,
+        arena: Option<&Arc<Arena>>,
+        write: bool,
+    ) -> Option<Box<dyn Grant>> {
+        // As on shared memory, only library memory can be written.
+        let (address, write) = (bytes.as_ptr().expose_provenance(), write && arena.is_some());
+        // SAFETY: the caller keeps the bytes until the grant is quiet, and so closed.
+        Some(Box::new(unsafe { Hold::new(&self.sim, address, bytes.len(), write) }))
+    }
+
+    fn get(
+        &mut self,
+        from: &Ticket,
+        offset: u64,
+        into: SpanMut<'_>,
+        _: usize,
+    ) -> Result<(), Denied> {
+        self.reach(from, offset, |memory, at| memory.read(at, into).then_some(()))
+    }
+
+    fn put(&mut self, to: &Ticket, offset: u64, from: Span<'_>, _: usize) -> Result<(), Denied> {
+        self.reach(to, offset, |memory, at| Some(_ = memory.room(at, from.len())?.fill(from)))
+    }
+
+    fn update(&mut self, at: &Ticket, offset: u64, update: &Update) -> Result<Option<u64>, Denied> {
+        self.reach(at, offset, |memory, at| Some(memory.room(at, update.size())?.update(update)))
+    }
+
+    fn claim(&mut self, ticket: &Ticket, len: u64) -> bool {
+        self.sim.0.lock().memory.claim(ticket, len)
+    }
+
+    fn take_rails(&mut self) -> Vec<Box<dyn Rail>> {
+        let Wiring::Rails { count, enforces } = self.sim.0.lock().wiring else { return Vec::new() };
+        let (from, to) = (self.local_address(), self.peer_address());
+        let rail = |(number, device)| {
+            Box::new(SimRail::new(self.sim.clone(), device, (from, to, number), enforces)) as _
+        };
+        self.adapters.iter().cloned().enumerate().take(count).map(rail).collect()
+    }
+
+    fn guard(&mut self) -> Option<Box<dyn Grant>> {
+        Some(Box::new(Hold::to_read(&self.sim, Span::EMPTY)))
+    }
+
+    fn validate(&mut self, ticket: &Ticket, marks: bool) {
+        let due = self.sim.0.lock().chance.within(200);
+        self.with_side(self.side, |side| side.checks.push_back((due, *ticket, marks)));
+    }
+
+    fn validated(&mut self) -> Option<bool> {
+        let world = &mut *self.sim.0.lock();
+        world.has_verdict(&world.wires[self.wire], self.side).then_some(())?;
+        let (_, ticket, marks) = world.wires[self.wire].sides[self.side].checks.pop_front()?;
+        Some(world.memory.check(&ticket, marks))
     }
 }
 

@@ -2,12 +2,15 @@
 //!
 //! Give each worker a [`Host`] of one [`Sim`], and drive all of them from one thread. The seed
 //! decides every delay and where payloads are split, so a run replays exactly.
-#![forbid(unsafe_code)]
 
 mod host;
 mod lane;
+mod memory;
+mod rail;
+mod way;
 mod world;
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,16 +19,38 @@ use parking_lot::Mutex;
 
 pub use crate::host::Host;
 pub use crate::lane::TRAITS;
+use crate::memory::Memory;
 use crate::world::World;
+
+/// How hosts reach each other's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wiring {
+    /// Only by frames, as on TCP.
+    Frames,
+    /// By copying it themselves, as on shared memory.
+    Direct,
+    /// Through adapters that work late and by themselves, as on RDMA.
+    Rails {
+        /// How many each connection has.
+        count: usize,
+        /// Whether they refuse a stale key, as with verbs. If not, they read noise.
+        enforces: bool,
+    },
+}
 
 /// A simulated network. Its clock moves a little whenever a worker looks at it.
 #[derive(Clone)]
 pub struct Sim(Arc<Mutex<World>>);
 
 impl Sim {
-    /// Creates a network with no hosts.
+    /// Creates a network with no hosts, which carries only frames.
     pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(World::new(seed))))
+        Self(Arc::new(Mutex::new(World::new(seed, Wiring::Frames, Memory::default()))))
+    }
+
+    /// The same, with any wiring. It fails if the process cannot read `/proc/self/mem`.
+    pub fn with_wiring(seed: u64, wiring: Wiring) -> io::Result<Self> {
+        Ok(Self(Arc::new(Mutex::new(World::new(seed, wiring, Memory::readable()?)))))
     }
 
     /// Adds a host for one worker. The hosts' addresses are 192.0.2.1, 192.0.2.2 and so on.
@@ -36,12 +61,12 @@ impl Sim {
 
     /// The virtual time.
     pub fn now(&self) -> Instant {
-        self.0.lock().now
+        self.0.lock().chance.now
     }
 
     /// Moves the virtual time on.
     pub fn advance(&self, by: Duration) {
-        self.0.lock().now += by;
+        self.0.lock().chance.now += by;
     }
 
     /// Holds back all that is on its way to or from a host, or lets it through again.
@@ -52,6 +77,19 @@ impl Sim {
     /// Breaks a host's connections, as the death of its process would.
     pub fn kill(&self, host: IpAddr) {
         self.0.lock().kill(host);
+    }
+
+    /// Makes the open rails of this number fail, on which a host posts.
+    pub fn cut_rail(&self, host: IpAddr, rail: usize) {
+        for ((from, _, number), way) in &mut self.0.lock().ways {
+            way.cut |= way.connected && from.ip() == host && *number == rail;
+        }
+    }
+
+    /// How many connections, rails, registrations and grants exist. None does once all is dropped.
+    pub fn resources(&self) -> usize {
+        let world = self.0.lock();
+        world.wires.len() + world.ways.len() + world.memory.count()
     }
 }
 

@@ -5,18 +5,35 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
-use ucp_transport::{Header, Token};
+use ucp_transport::{Header, Ticket, Token};
 
-use crate::FIRST_HOST;
+use crate::memory::Memory;
+use crate::way::{Name, Way};
+use crate::{FIRST_HOST, Wiring};
 
 pub(crate) struct World {
-    pub now: Instant,
-    pub random: fastrand::Rng,
+    pub chance: Chance,
+    pub wiring: Wiring,
+    pub memory: Memory,
+    pub ways: BTreeMap<Name, Way>,
     pub wires: Slab<Wire>,
     pub ports: BTreeMap<SocketAddr, Port>,
     stalled: BTreeSet<IpAddr>,
     hosts: u32,
     last_port: u16,
+}
+
+/// The clock, and what the seed decides.
+pub(crate) struct Chance {
+    pub now: Instant,
+    pub random: fastrand::Rng,
+}
+
+impl Chance {
+    /// A random time, at most `micros` microseconds from now.
+    pub fn within(&mut self, micros: u64) -> Instant {
+        self.now + Duration::from_nanos(self.random.u64(1..=micros * 1000))
+    }
 }
 
 /// A listening address.
@@ -32,6 +49,12 @@ pub(crate) struct Wire {
     pub killed: bool,
 }
 
+impl Wire {
+    pub fn is_whole(&self) -> bool {
+        !self.killed && self.sides.iter().all(|side| !side.dropped)
+    }
+}
+
 /// One end of a connection, with what is on its way there.
 pub(crate) struct Side {
     pub address: SocketAddr,
@@ -42,6 +65,8 @@ pub(crate) struct Side {
     /// A send from here was refused, and is waiting for room.
     pub refused: bool,
     pub dropped: bool,
+    /// This end's checks of guards, each with its time and whether it marks the guard.
+    pub checks: VecDeque<(Instant, Ticket, bool)>,
 }
 
 pub(crate) struct Frame {
@@ -52,10 +77,12 @@ pub(crate) struct Frame {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, wiring: Wiring, memory: Memory) -> Self {
         Self {
-            now: Instant::now(),
-            random: fastrand::Rng::with_seed(seed),
+            chance: Chance { now: Instant::now(), random: fastrand::Rng::with_seed(seed) },
+            wiring,
+            memory,
+            ways: BTreeMap::new(),
             wires: Slab::new(),
             ports: BTreeMap::new(),
             stalled: BTreeSet::new(),
@@ -74,9 +101,23 @@ impl World {
         SocketAddr::new(host, self.last_port)
     }
 
-    /// A random time of up to `micros` microseconds.
-    pub fn delay(&mut self, micros: u64) -> Duration {
-        Duration::from_nanos(self.random.u64(1..=micros * 1000))
+    /// Lets a moment pass, in which the adapters work.
+    pub fn tick(&mut self) {
+        self.chance.now = self.chance.within(10);
+        let enforces = matches!(self.wiring, Wiring::Rails { enforces: true, .. });
+        for ((from, to, _), way) in &mut self.ways {
+            way.land(&mut self.memory, Some(self.chance.now));
+            if !self.stalled.contains(&from.ip()) && !self.stalled.contains(&to.ip()) {
+                way.work(&mut self.memory, &mut self.chance, enforces);
+            }
+        }
+    }
+
+    /// An adapter finishes the writes that it has acknowledged before it lets go of a range.
+    pub fn land_writes_to(&mut self, key: u64) {
+        for way in self.ways.values_mut().filter(|way| way.is_landing_in(key)) {
+            way.land(&mut self.memory, None);
+        }
     }
 
     pub fn connect(&mut self, from: SocketAddr, to: SocketAddr) -> usize {
@@ -87,6 +128,7 @@ impl World {
             load: 0,
             refused: false,
             dropped: false,
+            checks: VecDeque::new(),
         });
         self.wires.insert(Wire { sides, killed: false })
     }
@@ -100,9 +142,26 @@ impl World {
 
     /// Whether a side has a frame to read, or has reached the end.
     pub fn is_readable(&self, wire: &Wire, side: usize) -> bool {
-        let ended = wire.killed || wire.sides[1 - side].dropped;
-        let arrived = wire.sides[side].frames.front().map_or(ended, |f| f.arrives <= self.now);
-        arrived && !wire.sides.iter().any(|side| self.stalled.contains(&side.address.ip()))
+        let (ended, now) = (!wire.is_whole(), self.chance.now);
+        let arrived = wire.sides[side].frames.front().map_or(ended, |f| f.arrives <= now);
+        arrived && !self.is_stalled(wire)
+    }
+
+    /// Whether a side's oldest check of a guard has its answer.
+    pub fn has_verdict(&self, wire: &Wire, side: usize) -> bool {
+        let due = wire.sides[side].checks.front().is_some_and(|it| it.0 <= self.chance.now);
+        due && wire.is_whole() && !self.is_stalled(wire)
+    }
+
+    /// Whether one of a side's rails has something to say.
+    pub fn has_reports(&self, wire: &Wire, side: usize) -> bool {
+        let (from, to) = (wire.sides[side].address, wire.sides[1 - side].address);
+        let mut ways = self.ways.range((from, to, 0)..(from, to, usize::MAX));
+        ways.any(|(_, way)| !way.reports.is_empty() || (way.wants_room && way.has_room()))
+    }
+
+    fn is_stalled(&self, wire: &Wire) -> bool {
+        wire.sides.iter().any(|side| self.stalled.contains(&side.address.ip()))
     }
 
     pub fn stall(&mut self, host: IpAddr, stalled: bool) {
@@ -117,6 +176,9 @@ impl World {
         self.stalled.remove(&host);
         for (_, wire) in &mut self.wires {
             wire.killed |= wire.sides.iter().any(|side| side.address.ip() == host);
+        }
+        for ((from, to, _), way) in &mut self.ways {
+            way.cut |= from.ip() == host || to.ip() == host;
         }
     }
 }
