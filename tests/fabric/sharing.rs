@@ -1,5 +1,8 @@
 //! All of a worker's peers share one libfabric endpoint, and must not notice each other.
 
+use std::fs;
+use std::time::{Duration, Instant};
+
 use ucp::{ErrorKind, Request};
 
 use crate::harness::case::{ANY_PORT, Build, Case, MIB};
@@ -55,6 +58,11 @@ fn stopped_aborted_and_killed_peers_do_not_disturb_another<M: Build>(case: &Case
 fn peers_come_and_go_beside_one_that_stays(case: &Case) {
     let (worker, host) = (case.builder().build().unwrap(), Host::start(case, 0));
     let (endpoint, listener) = (host.connect(&worker), worker.listen(ANY_PORT).unwrap());
+    let epolls = || {
+        let links = fs::read_dir("/proc/self/fd").unwrap().map(|it| fs::read_link(it?.path()));
+        links.flatten().filter(|link| link.ends_with("anon_inode:[eventpoll]")).count()
+    };
+    let with_one = epolls();
     for round in 0..case.scaled(90, 20) {
         let visitor = case.peer().builder().build().unwrap();
         let connect = visitor.connect(listener.local_addr());
@@ -70,5 +78,12 @@ fn peers_come_and_go_beside_one_that_stays(case: &Case) {
         near.tag_send(0, "it may be gone").detach();
         near.closed().wait();
         ping(&endpoint);
+    }
+    // The one that was replaced goes with its last lane.
+    endpoint.close().wait().unwrap();
+    let start = Instant::now();
+    while epolls() > with_one {
+        assert!(start.elapsed() < Duration::from_secs(20), "a libfabric endpoint stays open");
+        worker.progress();
     }
 }

@@ -25,6 +25,8 @@ pub(crate) struct Channel {
     must_ask: bool,
     /// How far it has been asked.
     asked: Option<u16>,
+    /// That was after all the sends before had completed.
+    asked_settled: bool,
     /// Nothing has come from the peer, and the path needs proving.
     is_probing: bool,
     /// No frame is taken until all have gone, since only then do the sends among them end.
@@ -53,6 +55,7 @@ impl Channel {
             receiving: Receiving::default(),
             must_ask: false,
             asked: None,
+            asked_settled: false,
             is_probing: false,
             is_full: false,
             is_awaited: false,
@@ -242,6 +245,10 @@ impl Channel {
         self.is_orphan
     }
 
+    pub fn orphaned_sends(&self) -> usize {
+        self.route.as_ref().filter(|_| self.is_orphan).map_or(0, |(route, _)| route.flying())
+    }
+
     /// Whether the provider has finished with its sends.
     #[inline]
     pub fn is_idle(&self) -> bool {
@@ -306,7 +313,7 @@ impl Channel {
         loop {
             let has_frames = self.outbox.segments() > 0 && self.sending.has_room(window);
             // Otherwise a peer that misses one of a full window's segments might never be sure of that.
-            let is_stuck = self.outbox.segments() > 0 && self.asked.is_none() && route.is_idle();
+            let is_stuck = self.outbox.segments() > 0 && !self.asked_settled && route.is_idle();
             let asks = (self.must_ask || is_stuck) && !has_frames;
             if !(has_frames || asks || self.receiving.owes_count(window))
                 || !common.post.has_room(route)
@@ -335,9 +342,10 @@ impl Channel {
             self.receiving.tell();
             if has_frames {
                 self.sending.add(len);
-                (self.asked, self.has_drained) = (None, false);
+                (self.asked, self.asked_settled, self.has_drained) = (None, false, false);
             } else if asks {
                 (self.must_ask, self.asked) = (false, Some(number));
+                self.asked_settled |= trailer.is_settled;
             }
         }
     }

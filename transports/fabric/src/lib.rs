@@ -94,6 +94,9 @@ impl Driver for Fabric {
 
     fn poll(&mut self, turn: Turn, wakes: &mut Vec<Wake>) {
         let step = turn.thorough.then(|| self.pacer.step());
+        if turn.thorough {
+            self.ways.prune();
+        }
         for station in self.stations() {
             station.lock().turn(step, wakes);
         }
@@ -101,6 +104,7 @@ impl Driver for Fabric {
 
     fn arm(&mut self) -> bool {
         let (mut rest, mut activity) = (Rest::Sleep, 0);
+        self.ways.prune();
         for station in self.stations() {
             let mut station = station.lock();
             (rest, activity) = (rest.max(station.arm()), activity + station.activity());

@@ -59,6 +59,10 @@ impl Route {
         self.flying == 0
     }
 
+    pub fn flying(&self) -> usize {
+        self.flying
+    }
+
     #[inline]
     pub fn complete(&mut self) {
         self.flying -= 1;
@@ -118,9 +122,10 @@ impl Post {
     }
 
     /// Whether dead peers may be keeping so many of its buffers that it should take no new lane.
-    pub fn is_worn(&mut self) -> bool {
-        self.lost_peers >= LOST_PEERS
-            || self.sends_in_flight() >= self.limits.sends.max(PER_ROUTE * 2) / 2
+    /// `orphaned` counts the sends of lanes that have gone.
+    pub fn is_worn(&mut self, orphaned: impl FnOnce() -> usize) -> bool {
+        let many = self.limits.sends.max(PER_ROUTE * 2) / 2;
+        self.lost_peers >= LOST_PEERS || (self.sends_in_flight() >= many && orphaned() >= many)
     }
 
     #[inline]

@@ -83,7 +83,8 @@ impl Station {
 
     /// Whether new lanes need another.
     pub fn is_spent(&mut self) -> bool {
-        self.has_failed || self.common.post.is_worn()
+        let orphaned = || self.channels.iter().map(|(_, it)| it.orphaned_sends()).sum();
+        self.has_failed || self.common.post.is_worn(orphaned)
     }
 
     pub fn has_lanes(&self) -> bool {

@@ -21,7 +21,7 @@ pub(crate) struct Ways {
     pub infos: Vec<Info>,
     /// A station stays although it has no lane, since memory is registered with it.
     stations: Mutex<Vec<Option<Shared>>>,
-    /// Those that have been replaced, and still had lanes then.
+    /// Those that have been replaced.
     spent: Mutex<Vec<Shared>>,
     /// The counts of those that have gone.
     past: Mutex<[u64; COUNTS.len()]>,
@@ -48,12 +48,17 @@ impl Ways {
             io::Error::new(error.kind(), format!("{} on {}: {error}", info.provider, info.device))
         })?;
         self.changed.store(true, Relaxed);
-        let (station, mut spent) = (Arc::new(Mutex::new(station)), self.spent.lock());
-        spent.extend(place.replace(station.clone()));
-        for gone in spent.extract_if(.., |it| !it.lock().has_lanes()) {
-            add(&mut self.past.lock(), &gone);
-        }
+        let station = Arc::new(Mutex::new(station));
+        self.spent.lock().extend(place.replace(station.clone()));
         Ok(station)
+    }
+
+    /// Lets go of those that have been replaced, once their last lane has gone.
+    pub fn prune(&self) {
+        for gone in self.spent.lock().extract_if(.., |it| !it.lock().has_lanes()) {
+            add(&mut self.past.lock(), &gone);
+            self.changed.store(true, Relaxed);
+        }
     }
 
     /// The open ones, if they are not those of the last call.
