@@ -74,7 +74,7 @@ fn long_parts_are_not_copied<M: Mode>(lab: &Lab<M>) {
         let send = a.am_send(1, b"", a.copies(store, bytes, &lens));
         assert_same(&joined(&lab.ok(lab.ok(b.am_recv(1)).recv())), bytes);
         lab.ok(send);
-        if lab.fabric().is_rdma() {
+        if lab.fabric().is_rdma() && lab.sim().is_none() {
             assert_eq!(uncopied().unwrap() - before.unwrap(), lens[1] + lens[3]);
         }
     }

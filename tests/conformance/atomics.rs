@@ -2,7 +2,6 @@
 
 use ucp::{Atomic, Key, Word};
 
-use crate::harness::setup::Fabric;
 use crate::harness::*;
 
 /// R8, E1: by a peer that fetches, by one that does not, and by the owner.
@@ -105,7 +104,7 @@ fn thousands_of_outstanding_atomics_are_each_applied_once<M: Mode>(lab: &Lab<M>)
         let window = b.expose(b.copy(store, &[0; 16]));
         let key = window.key();
         lab.resolve(&a, &key);
-        let direct = lab.fabric() == Fabric::Shm && store == Store::Library;
+        let direct = lab.fabric().is_direct() && store == Store::Library;
         let _frozen = direct.then(|| lab.freeze(&b.worker));
         let post = |_| {
             a.atomic(&key, 8, Atomic::Add(1_u32)).detach();

@@ -6,7 +6,6 @@ use ucp::{Atomic, Key, Lease, Window};
 
 use crate::atomics::inflated;
 use crate::batches::{several_turns, stages};
-use crate::harness::setup::Fabric;
 use crate::harness::*;
 
 /// E1, R3, P6.3, C6.
@@ -212,7 +211,7 @@ fn dropping_a_lease_its_expiry_and_its_windows_revoke_each_end_it<M: Mode>(lab: 
 fn leasing_one_block_again_and_again_uses_nothing_up<M: Mode>(lab: &Lab<M>) {
     let (a, b) = lab.link(&lab.manual(), &lab.manual());
     let pool = b.expose(b.blank(Store::Library, 8));
-    let direct = lab.fabric() == Fabric::Shm;
+    let direct = lab.fabric().is_direct();
     let mut stale = Vec::new();
     for round in 0..if direct { 4200 } else { 40 } {
         let block = lease(&pool, 0..8, Access::ReadWrite).unwrap();

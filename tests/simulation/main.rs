@@ -12,8 +12,11 @@ mod tasks;
 mod windows;
 mod world;
 
+use std::cell::Cell;
+use std::io::Write;
 use std::ops::Range;
-use std::{env, thread};
+use std::sync::Once;
+use std::{env, io, panic};
 
 use crate::world::World;
 
@@ -34,7 +37,7 @@ fn a_seed_replays_exactly() {
 
 /// Returns a digest of every result and its time.
 fn run(seed: u64) -> u64 {
-    let _culprit = Culprit(seed);
+    blame(seed);
     let mut world = World::new(seed);
     for _ in 0..STEPS {
         world.step();
@@ -48,14 +51,20 @@ fn seeds() -> Range<u64> {
     start.trim().parse().unwrap()..end.trim().parse().unwrap()
 }
 
-struct Culprit(u64);
-
-impl Drop for Culprit {
-    fn drop(&mut self) {
-        if thread::panicking() {
-            eprintln!("replay it with SIM_SEEDS={}..{} SIM_TRACE=1", self.0, self.0 + 1);
-        }
-    }
+/// Has a panic on this thread name the seed. One under a worker's lock does not unwind.
+fn blame(seed: u64) {
+    thread_local!(static SEED: Cell<u64> = const { Cell::new(0) });
+    static HOOK: Once = Once::new();
+    SEED.set(seed);
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            usual(info);
+            // Unlike `eprintln!`, this is not captured.
+            let seeds = SEED.get()..SEED.get() + 1;
+            _ = writeln!(io::stderr(), "replay it with SIM_SEEDS={seeds:?} SIM_TRACE=1");
+        }));
+    });
 }
 
 const STEPS: usize = 1500;

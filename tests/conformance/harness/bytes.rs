@@ -117,7 +117,7 @@ impl<M: Mode> Lab<M> {
     /// More than a lane holds, and than one turn moves.
     pub fn large(&self) -> usize {
         13 + match self.fabric() {
-            Fabric::Sim => 640 * KIB,
+            Fabric::Sim | Fabric::SimRails => 640 * KIB,
             // More than two rails have in flight, and than is registered without a thread.
             fabric if fabric.is_rdma() => 5 * MIB,
             _ => 12 * MIB,

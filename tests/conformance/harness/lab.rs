@@ -34,7 +34,7 @@ struct Member<M: Mode> {
 /// Making workers.
 impl<M: Mode> Lab<M> {
     pub(super) fn new(setup: Setup<M>, seed: u64, whereabouts: Whereabouts) -> Self {
-        let sim = (setup.fabric == Fabric::Sim).then(|| Sim::new(seed));
+        let sim = setup.fabric.wiring().map(|wiring| Sim::with_wiring(seed, wiring).unwrap());
         Self { setup, seed, sim, whereabouts, members: <_>::default(), raw_blocks: <_>::default() }
     }
 

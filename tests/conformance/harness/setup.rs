@@ -10,6 +10,7 @@ use std::time::Duration;
 use std::{env, io, thread};
 
 use ucp::{Builder, GenericWorker, Mode, TcpDriver};
+use ucp_sim::Wiring;
 
 use super::Lab;
 
@@ -21,6 +22,8 @@ macro_rules! conformance {
             conformance! { @setups $test:
                 sim_threadless = Sim, build, false;
                 sim_local = Sim, build_local, false;
+                sim_direct = SimDirect, build_local, false;
+                sim_rails = SimRails, build_local, false;
                 shm_thread = Shm, build, true;
                 shm_threadless = Shm, build, false;
                 shm_local = Shm, build_local, false;
@@ -55,6 +58,9 @@ macro_rules! conformance {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fabric {
     Sim,
+    SimDirect,
+    /// Two of them.
+    SimRails,
     Shm,
     Epoll,
     IoUring,
@@ -70,7 +76,7 @@ impl Fabric {
     /// What [`ucp::Endpoint::transport`] says.
     pub fn transport(self) -> &'static str {
         match self {
-            Self::Sim => "sim",
+            Self::Sim | Self::SimDirect | Self::SimRails => "sim",
             Self::Shm => "shm",
             Self::Epoll | Self::IoUring => "tcp",
             Self::Verbs | Self::Striped => "verbs",
@@ -78,14 +84,29 @@ impl Fabric {
         }
     }
 
+    /// How it is simulated, if it is.
+    pub fn wiring(self) -> Option<Wiring> {
+        match self {
+            Self::Sim => Some(Wiring::Frames),
+            Self::SimDirect => Some(Wiring::Direct),
+            Self::SimRails => Some(Wiring::Rails { count: 2, enforces: true }),
+            _ => None,
+        }
+    }
+
+    /// Whether a worker copies from and to its peer's memory.
+    pub fn is_direct(self) -> bool {
+        matches!(self, Self::Shm | Self::SimDirect)
+    }
+
     /// Whether a device moves the bytes, which is usually an emulated one.
     pub fn is_rdma(self) -> bool {
-        matches!(self, Self::Verbs | Self::Striped) || self.has_provider("verbs")
+        matches!(self, Self::Verbs | Self::Striped | Self::SimRails) || self.has_provider("verbs")
     }
 
     /// Whether a peer's library memory can be reached while that peer does not move.
     pub fn is_one_sided(self) -> bool {
-        matches!(self, Self::Shm | Self::Verbs | Self::Striped)
+        self.is_direct() || matches!(self, Self::Verbs | Self::Striped | Self::SimRails)
     }
 
     fn has_provider(self, name: &str) -> bool {
@@ -98,7 +119,7 @@ impl Fabric {
     pub(super) fn builder(self, first: bool) -> Builder {
         let driver = if self == Self::IoUring { TcpDriver::IoUring } else { TcpDriver::Epoll };
         let builder = Builder::new().transports([self.transport()]).tcp_driver(driver);
-        if !self.is_rdma() {
+        if !self.is_rdma() || self.wiring().is_some() {
             return builder;
         }
         let pairs = env::var("RDMA_PAIRS").expect("tools/soft-roce names the devices");
@@ -118,7 +139,11 @@ impl Fabric {
 
     fn seeds(self) -> std::ops::Range<u64> {
         let chosen = env::var("CONFORMANCE_SEEDS").ok().map(|it| it.parse().expect("a count"));
-        0..if self == Self::Sim { chosen.unwrap_or(3) } else { 1 }
+        0..chosen.filter(|_| self.wiring().is_some()).unwrap_or(if self == Self::Sim {
+            3
+        } else {
+            1
+        })
     }
 }
 

@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ucp_transport::{
-    Arena, Denied, Device, Direct, Grant, Header, Incoming, Lane, MAX_RAILS, Rail, Reach, Sent,
-    Socket, Span, SpanMut, Ticket, Token, Traits, Update,
+    Arena, Denied, Device, Direct, Grant, Header, Incoming, Lane, MAX_RAILS, Rail, Reach, Rights,
+    Sent, Socket, Span, SpanMut, Ticket, Token, Traits, Update,
 };
 
-use crate::memory::{Hold, Memory};
+use crate::memory::{Hold, Memory, READ};
 use crate::rail::SimRail;
 use crate::world::{Frame, Side};
 use crate::{Sim, Wiring};
@@ -25,7 +25,8 @@ pub(crate) struct SimLane {
     sim: Sim,
     wire: usize,
     side: usize,
-    adapters: Adapters,
+    /// Until the rails have been taken.
+    adapters: Option<Adapters>,
 }
 
 /// A host's, by rail.
@@ -33,7 +34,7 @@ pub(crate) type Adapters = [Arc<dyn Device>; MAX_RAILS];
 
 impl SimLane {
     pub fn new(sim: Sim, adapters: Adapters, wire: usize, side: usize) -> Self {
-        Self { sim, wire, side, adapters }
+        Self { sim, wire, side, adapters: Some(adapters) }
     }
 
     /// Accesses the peer's memory. With no result, the ticket did not allow that.
@@ -143,7 +144,9 @@ impl Lane for SimLane {
         // As on shared memory, only library memory can be written.
         let (address, write) = (bytes.as_ptr().expose_provenance(), write && arena.is_some());
         // SAFETY: the caller keeps the bytes until the grant is quiet, and so closed.
-        Some(Box::new(unsafe { Hold::new(&self.sim, address, bytes.len(), write) }))
+        Some(Box::new(unsafe {
+            Hold::new(&self.sim, address, bytes.len(), Rights { remote_write: write, ..READ })
+        }))
     }
 
     fn get(
@@ -170,11 +173,18 @@ impl Lane for SimLane {
 
     fn take_rails(&mut self) -> Vec<Box<dyn Rail>> {
         let Wiring::Rails { count, enforces } = self.sim.0.lock().wiring else { return Vec::new() };
-        let (from, to) = (self.local_address(), self.peer_address());
+        let serial = self.sim.0.lock().wires[self.wire].serial;
+        let hosts = [self.local_address().ip(), self.peer_address().ip()];
+        let adapters = self.adapters.take().into_iter().flatten();
         let rail = |(number, device)| {
-            Box::new(SimRail::new(self.sim.clone(), device, (from, to, number), enforces)) as _
+            Box::new(SimRail::new(
+                self.sim.clone(),
+                device,
+                ((serial, self.side, number), hosts),
+                enforces,
+            )) as _
         };
-        self.adapters.iter().cloned().enumerate().take(count).map(rail).collect()
+        adapters.enumerate().take(count).map(rail).collect()
     }
 
     fn guard(&mut self) -> Option<Box<dyn Grant>> {

@@ -81,8 +81,8 @@ impl Sim {
 
     /// Makes the open rails of this number fail, on which a host posts.
     pub fn cut_rail(&self, host: IpAddr, rail: usize) {
-        for ((from, _, number), way) in &mut self.0.lock().ways {
-            way.cut |= way.connected && from.ip() == host && *number == rail;
+        for ((_, _, number), way) in &mut self.0.lock().ways {
+            way.cut |= way.connected && way.hosts[0] == host && *number == rail;
         }
     }
 

@@ -8,10 +8,13 @@ use std::os::unix::fs::FileExt;
 use std::{io, ptr};
 
 use ucp_transport::{
-    Area, Denied, Device, Grant, Keys, Reach, Registration, Span, SpanMut, Ticket,
+    Area, Denied, Device, Grant, Keys, Reach, Registration, Rights, Span, SpanMut, Ticket,
 };
 
 use crate::Sim;
+
+pub(crate) const READ: Rights =
+    Rights { local_write: false, remote_read: true, remote_write: false };
 
 #[derive(Default)]
 pub(crate) struct Memory {
@@ -27,7 +30,7 @@ pub(crate) struct Memory {
 struct Range {
     address: u64,
     len: u64,
-    writable: bool,
+    rights: Rights,
     claimed: u64,
     marked: bool,
 }
@@ -38,11 +41,11 @@ impl Memory {
     }
 
     /// # Safety
-    /// With `writable`, the bytes must stay valid and free of references until the key is closed.
-    unsafe fn open(&mut self, address: usize, len: usize, writable: bool) -> u64 {
+    /// If peers may write them, the bytes must stay valid and free of references until the key is closed.
+    unsafe fn open(&mut self, address: usize, len: usize, rights: Rights) -> u64 {
         let (address, len) = (address as u64, len as u64);
         self.last_key += 1;
-        let range = Range { address, len, writable, claimed: 0, marked: false };
+        let range = Range { address, len, rights, claimed: 0, marked: false };
         self.ranges.insert(self.last_key, range);
         self.last_key
     }
@@ -59,7 +62,8 @@ impl Memory {
 
     /// Returns whether the key allows it.
     pub fn read(&self, from: Reach, mut into: SpanMut<'_>) -> bool {
-        let (Some(_), Some(process)) = (self.find(from, into.len()), &self.process) else {
+        let range = self.find(from, into.len()).filter(|range| range.rights.remote_read);
+        let (Some(_), Some(process)) = (range, &self.process) else {
             return false;
         };
         let mut bytes = vec![0; into.len()];
@@ -71,7 +75,7 @@ impl Memory {
 
     /// The bytes, if the key lets peers write them.
     pub fn room(&mut self, at: Reach, len: usize) -> Option<SpanMut<'_>> {
-        self.find(at, len).filter(|range| range.writable)?;
+        self.find(at, len).filter(|range| range.rights.remote_write)?;
         // SAFETY: the bytes lie in a writable range, which cannot be closed during this borrow.
         Some(unsafe { SpanMut::from_raw(ptr::with_exposed_provenance_mut(at.address as _), len) })
     }
@@ -98,23 +102,23 @@ impl Memory {
 pub(crate) struct Hold {
     sim: Sim,
     reach: Reach,
-    writable: bool,
+    rights: Rights,
     closed: Option<Range>,
 }
 
 impl Hold {
     pub fn to_read(sim: &Sim, bytes: Span<'_>) -> Self {
         // SAFETY: peers get no right to write.
-        unsafe { Self::new(sim, bytes.as_ptr().expose_provenance(), bytes.len(), false) }
+        unsafe { Self::new(sim, bytes.as_ptr().expose_provenance(), bytes.len(), READ) }
     }
 
     /// # Safety
-    /// With `writable`, the bytes must stay valid and free of references until this is closed.
-    pub unsafe fn new(sim: &Sim, address: usize, len: usize, writable: bool) -> Self {
+    /// If peers may write them, the bytes must stay valid and free of references until this is closed.
+    pub unsafe fn new(sim: &Sim, address: usize, len: usize, rights: Rights) -> Self {
         // SAFETY: as the caller promises.
-        let key = unsafe { sim.0.lock().memory.open(address, len, writable) };
+        let key = unsafe { sim.0.lock().memory.open(address, len, rights) };
         let reach = Reach { key, address: address as u64 };
-        Self { sim: sim.clone(), reach, writable, closed: None }
+        Self { sim: sim.clone(), reach, rights, closed: None }
     }
 
     fn close(&mut self) -> &Range {
@@ -149,7 +153,7 @@ impl Grant for Hold {
     }
 
     fn is_writable(&self) -> bool {
-        self.writable
+        self.rights.remote_write
     }
 
     fn revoke(&mut self) -> u64 {
@@ -167,11 +171,11 @@ impl Grant for Hold {
 
 pub(crate) struct Adapter(pub Sim);
 
-// SAFETY: only `Memory::room` writes, and only to an open range that has the right.
+// SAFETY: `Memory::read` and `Memory::room` reach only an open range that has their right.
 unsafe impl Device for Adapter {
     unsafe fn register(&self, area: Area) -> io::Result<Box<dyn Registration>> {
         // SAFETY: the caller keeps what peers may write until the release, which closes the hold.
-        let hold = unsafe { Hold::new(&self.0, area.address, area.len, area.rights.remote_write) };
+        let hold = unsafe { Hold::new(&self.0, area.address, area.len, area.rights) };
         Ok(Box::new(hold))
     }
 }

@@ -1,7 +1,9 @@
 //! One end of a simulated rail.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ucp_transport::{Card, Device, Fate, Piece, Rail, RailTraits, Report, Token};
 
@@ -21,10 +23,18 @@ pub(crate) struct SimRail {
 }
 
 impl SimRail {
-    pub fn new(sim: Sim, device: Arc<dyn Device>, out: Name, enforces: bool) -> Self {
-        let back = (out.1, out.0, out.2);
-        for name in [out, back] {
-            sim.0.lock().ways.entry(name).or_default().ends += 1;
+    /// No other rail may have this name.
+    pub fn new(
+        sim: Sim,
+        device: Arc<dyn Device>,
+        (out, [near, far]): (Name, [IpAddr; 2]),
+        enforces: bool,
+    ) -> Self {
+        let back = (out.0, 1 - out.1, out.2);
+        for (name, hosts) in [(out, [near, far]), (back, [far, near])] {
+            let mut world = sim.0.lock();
+            let way = world.ways.entry(name).or_default();
+            (way.ends, way.hosts) = (way.ends + 1, hosts.into());
         }
         Self { sim, device, label: format!("sim{}", out.2), enforces, out, back }
     }
@@ -36,7 +46,7 @@ impl SimRail {
     }
 
     /// Returns whether there was room to `add` work.
-    fn offer(&self, add: impl FnOnce(&mut Way, std::time::Instant)) -> bool {
+    fn offer(&self, add: impl FnOnce(&mut Way, Instant)) -> bool {
         self.with(self.out, |way, _, chance| {
             way.wants_room = !way.has_room();
             way.has_room().then(|| add(way, chance.within(100))).is_some()
@@ -45,7 +55,7 @@ impl SimRail {
 }
 
 // SAFETY: a way touches only the pieces in its queue, which each leaves before it is reported, and
-// which dropping the rail empties. It copies a put that is not registered at once.
+// which dropping the rail empties. No other rail shares it. It copies a put that is not registered at once.
 unsafe impl Rail for SimRail {
     fn traits(&self) -> RailTraits {
         RailTraits { chunk: 64 << 10, staged: 4 << 10, window: 128 << 10, enforces: self.enforces }
@@ -120,13 +130,10 @@ impl Drop for SimRail {
             way.end(Fate::Unknown, None);
             way.reports.clear();
         });
+        let ways = &mut self.sim.0.lock().ways;
         for name in [self.out, self.back] {
-            let ends = self.with(name, |way, _, _| {
-                way.ends -= 1;
-                way.ends
-            });
-            if ends == 0 {
-                self.sim.0.lock().ways.remove(&name);
+            if ways.entry(name).and_modify(|way| way.ends -= 1).or_default().ends == 0 {
+                ways.remove(&name);
             }
         }
     }

@@ -2,7 +2,7 @@
 //! move late and a part at a time, and a write is acknowledged before it lands.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::time::Instant;
 use std::{io, ptr};
 
@@ -11,13 +11,15 @@ use ucp_transport::{Fate, Load, Piece, Reach, Report, Span, SpanMut};
 use crate::memory::Memory;
 use crate::world::Chance;
 
-/// The end that posts, the end that serves, and the rail's number.
-pub(crate) type Name = (SocketAddr, SocketAddr, usize);
+/// The connection's serial, the side that posts, and the rail's number.
+pub(crate) type Name = (u64, usize, usize);
 
 #[derive(Default)]
 pub(crate) struct Way {
     /// How many of the two ends exist.
     pub ends: u8,
+    /// The host that posts, and the one that serves.
+    pub hosts: Vec<IpAddr>,
     /// Counts the openings, of which the far end serves at most one.
     pub opening: u64,
     pub served: Option<u64>,
@@ -157,13 +159,15 @@ impl Way {
         self.landing.iter().any(|(_, to, _)| to.key == key)
     }
 
-    /// Breaks it. Some of the front piece may be on the wire, and arrive yet.
+    /// Breaks it. Some of the front piece may be on the wire, and arrive much later.
     pub fn stop(&mut self, memory: &mut Memory, chance: &mut Chance, error: Option<io::Error>) {
         if let Some((due, mut work)) = self.queue.pop_front() {
             if let Work::Piece(flight) = &mut work
                 && self.served == Some(self.opening)
             {
+                let arrived = self.landing.len();
                 self.move_part(flight, memory, chance);
+                self.landing.iter_mut().skip(arrived).for_each(|it| it.0 = chance.within(50_000));
             }
             self.queue.push_front((due, work));
         }

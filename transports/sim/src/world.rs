@@ -21,6 +21,7 @@ pub(crate) struct World {
     stalled: BTreeSet<IpAddr>,
     hosts: u32,
     last_port: u16,
+    last_serial: u64,
 }
 
 /// The clock, and what the seed decides.
@@ -47,6 +48,8 @@ pub(crate) struct Port {
 pub(crate) struct Wire {
     pub sides: [Side; 2],
     pub killed: bool,
+    /// No other has had it.
+    pub serial: u64,
 }
 
 impl Wire {
@@ -88,6 +91,7 @@ impl World {
             stalled: BTreeSet::new(),
             hosts: 0,
             last_port: 0,
+            last_serial: 0,
         }
     }
 
@@ -105,9 +109,9 @@ impl World {
     pub fn tick(&mut self) {
         self.chance.now = self.chance.within(10);
         let enforces = matches!(self.wiring, Wiring::Rails { enforces: true, .. });
-        for ((from, to, _), way) in &mut self.ways {
+        for way in self.ways.values_mut() {
             way.land(&mut self.memory, Some(self.chance.now));
-            if !self.stalled.contains(&from.ip()) && !self.stalled.contains(&to.ip()) {
+            if !way.hosts.iter().any(|host| self.stalled.contains(host)) {
                 way.work(&mut self.memory, &mut self.chance, enforces);
             }
         }
@@ -130,7 +134,8 @@ impl World {
             dropped: false,
             checks: VecDeque::new(),
         });
-        self.wires.insert(Wire { sides, killed: false })
+        self.last_serial += 1;
+        self.wires.insert(Wire { sides, killed: false, serial: self.last_serial })
     }
 
     pub fn hang_up(&mut self, wire: usize, side: usize) {
@@ -155,8 +160,7 @@ impl World {
 
     /// Whether one of a side's rails has something to say.
     pub fn has_reports(&self, wire: &Wire, side: usize) -> bool {
-        let (from, to) = (wire.sides[side].address, wire.sides[1 - side].address);
-        let mut ways = self.ways.range((from, to, 0)..(from, to, usize::MAX));
+        let mut ways = self.ways.range((wire.serial, side, 0)..(wire.serial, side + 1, 0));
         ways.any(|(_, way)| !way.reports.is_empty() || (way.wants_room && way.has_room()))
     }
 
@@ -177,8 +181,8 @@ impl World {
         for (_, wire) in &mut self.wires {
             wire.killed |= wire.sides.iter().any(|side| side.address.ip() == host);
         }
-        for ((from, to, _), way) in &mut self.ways {
-            way.cut |= from.ip() == host || to.ip() == host;
+        for way in self.ways.values_mut() {
+            way.cut |= way.hosts.contains(&host);
         }
     }
 }
