@@ -61,21 +61,26 @@ fn small_messages_make_no_system_call<M: Build>(case: &Case) {
     let tally = Tally::start();
     for (name, step) in Pair::STEPS {
         let run = |buffers| (0..5000).fold(buffers, |(from, into), _| step(&pair, from, into));
-        let warm = run((case.buffer(&pair.worker, 8), case.buffer(&pair.worker, 8)));
-        let start = Instant::now();
-        tally.take();
-        let _buffers = run(warm);
-        let mut calls = tally.take();
-        // No kernel ticks more often than once a millisecond, and there are two drivers to poll.
-        let allowed = 2 * (start.elapsed().as_millis() + 2);
-        // Some machines have no clock that can be read without a call.
-        calls.remove(&libc::SYS_clock_gettime);
-        if name == "a get" && case.memory == Memory::Vec {
-            // There is no other way into memory that the library did not allocate.
-            calls.remove(&libc::SYS_process_vm_readv);
+        let mut buffers = (case.buffer(&pair.worker, 8), case.buffer(&pair.worker, 8));
+        // The first runs map memory, whose descriptor may not be taken until the kernel next ticks.
+        for runs_left in (0..10).rev() {
+            let start = Instant::now();
+            tally.take();
+            buffers = run(buffers);
+            let mut calls = tally.take();
+            // No kernel ticks more often than once a millisecond, and there are two drivers to poll.
+            let allowed = 2 * (start.elapsed().as_millis() + 2);
+            // Some machines have no clock that can be read without a call.
+            calls.remove(&libc::SYS_clock_gettime);
+            if name == "a get" && case.memory == Memory::Vec {
+                // There is no other way into memory that the library did not allocate.
+                calls.remove(&libc::SYS_process_vm_readv);
+            }
+            if calls.values().sum::<u128>() <= allowed {
+                break;
+            }
+            assert!(runs_left > 0, "{name} made these calls, by number: {calls:?}");
         }
-        let total: u128 = calls.values().sum();
-        assert!(total <= allowed, "{name} made these calls, by number: {calls:?}");
     }
     child::exit_unchecked();
 }
