@@ -146,6 +146,21 @@ fn a_key_that_has_been_used_stops_working_with_its_endpoint<M: Mode>(lab: &Lab<M
     assert_all(&lab.ok(window.revoke()), BLANK);
 }
 
+/// T2, P3.2: on the simulator, a long message is sure to need its sender.
+#[test]
+fn a_receive_whose_message_is_lost_takes_none_out_of_order() {
+    Setup { fabric: Fabric::Sim, build: ucp::Builder::build_local, thread: false }.run(|lab| {
+        let (a, b) = lab.pair();
+        let (first, second) = (b.tag_recv(1), b.tag_recv(1));
+        let _long = a.tag_send(1, pattern(0, a.eager() + 1));
+        assert!(a.try_tag_send(1, b"second").unwrap() && a.try_tag_send(1, b"third").unwrap());
+        a.force_close();
+        lab.fails(first, ErrorKind::PeerLost);
+        assert_same(&lab.ok(second), b"second");
+        assert_same(&lab.ok(b.tag_recv(1)), b"third");
+    });
+}
+
 /// P3.3, P3.2, P5.1: only the simulator can stall and kill a host within one process.
 #[test]
 fn a_stalled_host_is_not_dead_and_a_killed_one_is() {

@@ -287,7 +287,7 @@ impl Protocol {
     }
 
     /// Forgets what a peer that has gone had announced. Receives from any peer look for another
-    /// message, and those that are bound to the endpoint are left to fail with it.
+    /// message, and those that are bound to the endpoint fail with it, to keep its order.
     pub(in crate::protocol) fn forget_all_announced(&mut self, peer: Id, reason: &Error) {
         let mut parted = Vec::new();
         for id in std::mem::take(&mut self.peers[peer].messages_in.announced).into_values() {
@@ -298,7 +298,7 @@ impl Protocol {
         }
         parted.sort_unstable_by_key(|(receive, _)| *receive);
         for (receive, pattern) in parted {
-            if let Some(pattern) = pattern {
+            if let Some(pattern) = pattern.filter(|pattern| pattern.sender == 0) {
                 self.requests[receive].op = Op::Receive(Receive::Posted(pattern));
                 self.post(receive, pattern);
             } else {
