@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use ucp::{Buffer, Failure};
 
+use crate::same::assert_same;
 use crate::world::World;
 
 /// One run of bytes, in one or more buffers.
@@ -24,16 +25,6 @@ pub fn payload(id: usize, len: usize) -> &'static [u8] {
 
 pub fn joined(list: &List) -> Vec<u8> {
     list.iter().map(|part| &part[..]).collect::<Vec<_>>().concat()
-}
-
-/// Like `assert_eq!`, without printing the bytes.
-#[track_caller]
-pub fn assert_same(actual: &[u8], expected: &[u8]) {
-    assert_eq!(actual.len(), expected.len(), "the lengths differ");
-    if actual != expected {
-        let at = actual.iter().zip(expected).position(|(a, b)| a != b).unwrap();
-        panic!("byte {at} of {} is {:#x}, not {:#x}", actual.len(), actual[at], expected[at]);
-    }
 }
 
 impl World {
@@ -64,7 +55,8 @@ impl World {
     }
 
     pub fn blank(&mut self, host: usize, len: usize) -> List {
-        self.list(host, &vec![0xaa; len])
+        static BLANK: [u8; MAX_LEN] = [0xaa; MAX_LEN];
+        self.list(host, &BLANK[..len])
     }
 
     /// Overwrites buffers that have come back, as their next user would. Some are then freed, and

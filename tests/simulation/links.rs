@@ -2,9 +2,10 @@
 
 use std::ops::{Index, IndexMut};
 
-use ucp::{Endpoint, ErrorKind, Local};
+use ucp::{Endpoint, Error, ErrorKind, Local};
 use ucp_sim::Wiring;
 
+use crate::Peers;
 use crate::streams::Stream;
 use crate::tasks::{Ending, Temper, Verdict, is_asked_for};
 use crate::world::World;
@@ -28,6 +29,12 @@ pub struct Side {
     pub closes: bool,
     /// The messages that it took in order, by the number of the receive.
     pub in_order: std::collections::BTreeMap<usize, usize>,
+}
+
+struct Flush {
+    end: End,
+    number: usize,
+    was_open: bool,
 }
 
 /// A link's number, and which side.
@@ -87,11 +94,15 @@ impl World {
     #[track_caller]
     pub fn explain(&self, end: End, result: &impl Verdict, possible: &[(ErrorKind, bool)]) {
         let Some(error) = result.error() else { return };
-        let explained = match error.kind() {
+        assert!(self.explains(end, error, possible), "nothing explains this on {end:?}: {error:?}");
+    }
+
+    fn explains(&self, end: End, error: &Error, possible: &[(ErrorKind, bool)]) -> bool {
+        match error.kind() {
+            _ if self.peers == Peers::Lying => true,
             ErrorKind::Closed | ErrorKind::PeerLost if self.links[end.0].ended => true,
             kind => is_asked_for(kind) || possible.contains(&(kind, true)),
-        };
-        assert!(explained, "nothing explains this on {end:?}: {error:?}");
+        }
     }
 
     pub fn may_lose_puts(&self) -> bool {
@@ -128,53 +139,66 @@ impl World {
     }
 
     /// Posts a flush or a close.
-    fn confirm(&mut self, end: End, closes: bool) {
-        let was_open = !self.links[end.0].ended;
+    pub fn confirm(&mut self, end: End, closes: bool) {
+        let (host, flush) = (self[end].host, self.begin_flush(end));
         self.links[end.0].ended |= closes;
         let side = &mut self[end];
-        side.flushes += 1;
         side.closes |= closes;
-        let (number, host) = (side.flushes, side.host);
         let request = if closes { side.endpoint.close() } else { side.endpoint.flush() };
-        let label = format!("{} {number} of {end:?}", if closes { "close" } else { "flush" });
+        let label =
+            format!("{} {} of {end:?}", if closes { "close" } else { "flush" }, flush.number);
         self.watch((label, host, Temper::Watched), request, move |world, ending| {
             let Ending::Result(result) = ending else { return };
-            // It reports the failures of what came before it.
-            let possible = [
-                (ErrorKind::InvalidKey, world.has_stale_keys(end)),
-                (ErrorKind::PathLost, world.may_lose_puts()),
-                (ErrorKind::Closed, world[end].stream.may_be_cut()),
-                (ErrorKind::Rejected, world.has_rejected(end)),
-            ];
-            world.explain(end, &result, &possible);
-            if result.is_ok() && was_open {
-                world[end].confirmed = world[end].confirmed.max(number);
-                world.on_flushed(end, number);
-            }
+            world.explain(end, &result, &world.faults_before(end));
+            result.into_iter().for_each(|()| world.end_flush(&flush));
         });
     }
 
-    /// Closes a link from one side or both, or by force, or kills a host. A new link follows.
-    pub fn end_link(&mut self) {
-        let (end, how) = (self.some_end(), self.random.u8(..4));
-        self.trace(format_args!("ending {end:?} in way {how}"));
-        match how {
-            0 => self.confirm(end, true),
-            1 => [end, end.far()].into_iter().for_each(|end| self.confirm(end, true)),
-            2 => {
-                (self.links[end.0].ended, self[end].closes) = (true, true);
-                self[end].endpoint.force_close();
+    pub fn flush_worker(&mut self) {
+        let host = self.random.usize(..self.hosts.len());
+        let ends: Vec<_> = self.ends().filter(|end| self[*end].host == host).collect();
+        let flushes: Vec<_> = ends.iter().map(|end| self.begin_flush(*end)).collect();
+        let task = (format!("flush of host {host}"), host, Temper::Watched);
+        self.watch(task, self.hosts[host].worker.flush(), move |world, ending| match ending {
+            Ending::Result(Ok(())) => flushes.iter().for_each(|flush| world.end_flush(flush)),
+            Ending::Result(Err(error)) => {
+                let explains = |end: &End| world.explains(*end, &error, &world.faults_before(*end));
+                assert!(ends.iter().any(explains), "nothing explains {error:?}");
             }
-            _ => {
-                let host = self[end].host;
-                self.sim.kill(self.hosts[host].ip);
-                for link in &mut self.links {
-                    link.ended |= link.sides.iter().any(|side| side.host == host);
-                }
-            }
+            _ => {}
+        });
+    }
+
+    pub fn await_readiness(&mut self) {
+        let end = self.some_end();
+        let task = (format!("readiness of {end:?}"), self[end].host, Temper::Send);
+        self.watch(task, self[end].endpoint.ready(), move |world, ending| {
+            let Ending::Result(result) = ending else { return };
+            world.explain(end, &result, &[]);
+        });
+    }
+
+    fn begin_flush(&mut self, end: End) -> Flush {
+        self[end].flushes += 1;
+        Flush { end, number: self[end].flushes, was_open: !self.links[end.0].ended }
+    }
+
+    /// It has succeeded.
+    fn end_flush(&mut self, &Flush { end, number, was_open }: &Flush) {
+        if was_open {
+            self[end].confirmed = self[end].confirmed.max(number);
+            self.on_flushed(end, number);
         }
-        // A rail whose far end has gone may fail before the link does.
-        self.rough = true;
-        self.add_link();
+    }
+
+    /// A flush reports the failures of what came before it.
+    fn faults_before(&self, end: End) -> [(ErrorKind, bool); 5] {
+        [
+            (ErrorKind::InvalidKey, self.has_stale_keys(end)),
+            (ErrorKind::PathLost, self.may_lose_puts()),
+            (ErrorKind::Closed, self[end].stream.may_be_cut()),
+            (ErrorKind::Rejected, self.has_rejected(end)),
+            (ErrorKind::Revoked, self.hosts[self[end].host].has_revoked),
+        ]
     }
 }

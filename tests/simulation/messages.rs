@@ -1,14 +1,17 @@
 //! Tagged and active messages: each arrives whole, at most once, and as its sender was told.
 
 use ucp::{ActiveMessage, EndpointId, ErrorKind, Failure, Local, Outcome, Received, TagPattern};
+use ucp_sim::TRAITS;
 
-use crate::bytes::{List, MAX_LEN, assert_same, joined, payload};
+use crate::bytes::{List, joined, payload};
 use crate::links::End;
+use crate::same::assert_same;
 use crate::tasks::{Ending, Temper, Verdict};
+use crate::windows::Place;
 use crate::world::World;
 
 pub struct Message {
-    from: End,
+    pub from: End,
     pub len: usize,
     /// How many flushes came before it.
     epoch: usize,
@@ -17,6 +20,8 @@ pub struct Message {
     /// It was consumed, and not by truncation.
     delivered: bool,
     rejected: bool,
+    /// The put whose notice it is.
+    pub announces: Option<(Place, usize)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,15 +36,16 @@ enum Told {
 const ORDERED: u64 = 4;
 const ACTIVE_ID: u64 = 9;
 
+/// A liar may have changed the header.
 fn number_of(message: &ActiveMessage<Local>) -> usize {
-    usize::from_le_bytes(message.header().try_into().unwrap())
+    message.header().try_into().map_or(usize::MAX, usize::from_le_bytes)
 }
 
 impl World {
-    pub fn send_message(&mut self) {
-        let (from, len, number) = (self.some_end(), self.some_len(MAX_LEN), self.messages.len());
-        let (host, epoch) = (self[from].host, self[from].flushes);
-        let message = Message {
+    /// Returns its number and its tag.
+    pub fn new_message(&mut self, from: End, len: usize) -> (usize, u64) {
+        let (number, epoch) = (self.messages.len(), self[from].flushes);
+        self.messages.push(Message {
             from,
             len,
             epoch,
@@ -47,9 +53,32 @@ impl World {
             consumed: false,
             delivered: false,
             rejected: false,
+            announces: None,
+        });
+        (number, (number as u64) << 3 | self.random.u64(..=ORDERED))
+    }
+
+    pub fn tell_sender(&mut self, number: usize, result: &impl Verdict) {
+        self.messages[number].told = match result.error().map(ucp::Error::outcome) {
+            None => Told::Sent,
+            Some(Outcome::Withdrawn) => Told::Withdrawn,
+            Some(_) => Told::Nothing,
         };
-        self.messages.push(message);
-        let tag = (number as u64) << 3 | self.random.u64(..=ORDERED);
+    }
+
+    pub fn try_send_message(&mut self) {
+        let (from, len) = (self.some_end(), self.some_len(TRAITS.eager));
+        let (number, tag) = self.new_message(from, len);
+        let result = self[from].endpoint.try_tag_send(tag, payload(number, len));
+        self.trace(format_args!("try of message {number} from {from:?}: {result:?}"));
+        self.explain(from, &result, &[]);
+        self.messages[number].told =
+            if let Ok(true) = result { Told::Sent } else { Told::Withdrawn };
+    }
+
+    pub fn send_message(&mut self) {
+        let (from, len) = (self.some_end(), self.some_len(self.max_len));
+        let (host, (number, tag)) = (self[from].host, self.new_message(from, len));
         let (source, kind) = (self.list(host, payload(number, len)), self.random.u8(..6));
         let endpoint = &self[from].endpoint;
         let request = match kind {
@@ -65,11 +94,7 @@ impl World {
                 let Ending::Result(result) = it else { return };
                 let rejected = world.messages[number].rejected;
                 world.explain(from, &result, &[(ErrorKind::Rejected, rejected)]);
-                world.messages[number].told = match &result {
-                    Ok(_) => Told::Sent,
-                    Err(failure) if failure.outcome() == Outcome::Withdrawn => Told::Withdrawn,
-                    Err(_) => Told::Nothing,
-                };
+                world.tell_sender(number, &result);
                 world.reuse_either(result);
             },
         );
@@ -79,17 +104,25 @@ impl World {
         self.messages.iter().any(|message| message.from == from && message.rejected)
     }
 
-    fn deliver(&mut self, number: usize, bytes: &[u8]) {
+    pub fn deliver(&mut self, number: usize, bytes: &[u8]) {
         assert_same(bytes, payload(number, bytes.len()));
         self.messages[number].delivered = true;
     }
 
-    fn consume(&mut self, number: usize, (host, sender): (usize, EndpointId), len: usize) {
+    pub fn consume(&mut self, number: usize, receiver: (usize, EndpointId), len: usize) {
+        self.check_message(number, receiver, len);
         let message = &mut self.messages[number];
         assert!(!std::mem::replace(&mut message.consumed, true), "message {number} came twice");
-        assert_eq!(len, message.len, "message {number}");
-        let to = message.from.far();
-        assert_eq!((host, sender), (self[to].host, self[to].endpoint.id()), "message {number}");
+        if let Some((place, put)) = message.announces {
+            self.assert_landed(place, put);
+        }
+    }
+
+    pub fn check_message(&self, number: usize, receiver: (usize, EndpointId), len: usize) {
+        let message = &self.messages[number];
+        let to = &self[message.from.far()];
+        let expected = ((to.host, to.endpoint.id()), message.len);
+        assert_eq!((receiver, len), expected, "message {number}");
     }
 
     /// Returns the message's tag. An active one's `number` is known before.
@@ -120,7 +153,7 @@ impl World {
         Some(tag)
     }
 
-    fn explain_receive(&self, at: Option<End>, result: &impl Verdict) {
+    pub fn explain_receive(&self, at: Option<End>, result: &impl Verdict) {
         let possible = [(ErrorKind::Truncated, true), (ErrorKind::AbortedByPeer, true)];
         match (at, result.error()) {
             (Some(end), _) => self.explain(end, result, &possible),
@@ -135,14 +168,14 @@ impl World {
     }
 
     fn some_room(&mut self, host: usize) -> List {
-        let len = if self.random.u8(..3) == 0 { self.some_len(MAX_LEN) } else { MAX_LEN };
+        let len = if self.random.u8(..3) == 0 { self.some_len(self.max_len) } else { self.max_len };
         self.blank(host, len)
     }
 
     pub fn receive_tagged(&mut self) {
         let (end, id) = (self.some_end(), self.new_id());
-        let (host, wanted, mask) = (self[end].host, self.random.u64(..4), self.random.u64(4..8));
-        let (pattern, room) = (TagPattern::masked(wanted, mask), self.some_room(host));
+        let (host, (pattern, wanted, mask)) = (self[end].host, self.some_pattern());
+        let room = self.some_room(host);
         let (worker, endpoint) = (&self.hosts[host].worker, &self[end].endpoint);
         let (request, bound) = match id % 3 {
             0 => (worker.tag_recv_into(pattern, room), None),
@@ -190,7 +223,7 @@ impl World {
         let Some(message) = self.hosts[host].worker.am_recv(ACTIVE_ID).test() else { return };
         let message = message.unwrap();
         let number = number_of(&message);
-        if self.random.u8(..8) == 0 {
+        if self.random.u8(..8) == 0 && number < self.messages.len() {
             self.trace(format_args!("message {number} is rejected"));
             return self.messages[number].rejected = true;
         }
@@ -218,20 +251,11 @@ impl World {
         for host in 0..self.hosts.len() {
             while let Some(message) = self.hosts[host].worker.am_recv(ACTIVE_ID).test() {
                 let message = message.unwrap();
-                let room = self.blank(host, message.total_len());
+                let room = self.blank(host, message.total_len().min(self.max_len));
                 self.receive_parts((host, Temper::Watched), message, room);
             }
             while let Some(claim) = self.hosts[host].worker.try_tag_claim(TagPattern::ANY) {
-                let number = claim.envelope().tag as usize >> 3;
-                let label = format!("receive of message {number}");
-                self.watch((label, host, Temper::Watched), claim.recv(), move |world, ending| {
-                    let Ending::Result(result) = ending else { return };
-                    world.explain_receive(Some(world.messages[number].from), &result);
-                    if let Ok(message) = result {
-                        world.deliver(number, &message);
-                        world.consume(number, (host, message.sender()), message.len());
-                    }
-                });
+                self.receive_claim((host, Temper::Watched), claim);
             }
         }
         self.tasks.len() > before

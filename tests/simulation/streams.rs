@@ -1,9 +1,11 @@
 //! Streams: what is read is what the sends were said to have sent, in their order.
 
 use ucp::{ErrorKind, Outcome};
+use ucp_sim::TRAITS;
 
-use crate::bytes::{MAX_LEN, assert_same, joined, payload};
+use crate::bytes::{joined, payload};
 use crate::links::End;
+use crate::same::assert_same;
 use crate::tasks::{Ending, Temper, is_asked_for};
 use crate::world::World;
 
@@ -15,6 +17,7 @@ pub struct Stream {
     /// A read that drains it has met the end, or an error.
     is_over: bool,
     is_draining: bool,
+    is_shut: bool,
 }
 
 struct Send {
@@ -27,14 +30,15 @@ struct Send {
 impl Stream {
     /// If so, the sends behind the cut fail.
     pub fn may_be_cut(&self) -> bool {
-        self.sends.iter().rev().skip(1).any(|send| send.count != Some(send.bytes.len()))
+        self.is_shut
+            || self.sends.iter().rev().skip(1).any(|send| send.count != Some(send.bytes.len()))
     }
 }
 
 impl World {
     pub fn send_stream(&mut self) {
         // A send whose fate is not known is recognised by its first bytes.
-        let (from, id, len) = (self.some_end(), self.new_id(), self.some_len(MAX_LEN).max(8));
+        let (from, id, len) = (self.some_end(), self.new_id(), self.some_len(self.max_len).max(8));
         let (host, epoch, bytes) = (self[from].host, self[from].flushes, payload(id, len));
         let (source, at) = (self.list(host, bytes), self[from].stream.sends.len());
         self[from].stream.sends.push(Send { bytes, epoch, count: None });
@@ -54,8 +58,28 @@ impl World {
         });
     }
 
+    pub fn try_send_stream(&mut self) {
+        let (from, id, len) = (self.some_end(), self.new_id(), self.some_len(TRAITS.eager).max(8));
+        let (epoch, bytes) = (self[from].flushes, payload(id, len));
+        let result = self[from].endpoint.try_stream_send(bytes);
+        self.trace(format_args!("try of {len} stream bytes from {from:?}: {result:?}"));
+        let count = Some(if let Ok(true) = result { len } else { 0 });
+        self[from].stream.sends.push(Send { bytes, epoch, count });
+        self.explain(from, &result, &[(ErrorKind::Closed, self[from].stream.may_be_cut())]);
+    }
+
+    pub fn shut_stream(&mut self) {
+        let from = self.some_end();
+        self[from].stream.is_shut = true;
+        let task = (format!("shutdown of {from:?}"), self[from].host, Temper::Send);
+        self.watch(task, self[from].endpoint.stream_shutdown(), move |world, ending| {
+            let Ending::Result(result) = ending else { return };
+            world.explain(from, &result, &[(ErrorKind::Closed, true)]);
+        });
+    }
+
     pub fn receive_stream(&mut self) {
-        let (end, len, exact) = (self.some_end(), self.some_len(MAX_LEN), self.random.bool());
+        let (end, len, exact) = (self.some_end(), self.some_len(self.max_len), self.random.bool());
         self.read(end, len.max(1), exact);
     }
 
@@ -67,15 +91,13 @@ impl World {
         let label = format!("read {id} ({len} bytes, exact: {exact}) at {end:?}");
         self.watch((label, host, Temper::Receive), request, move |world, ending| {
             let Ending::Result(result) = ending else { return };
-            let possible = [
-                (ErrorKind::AbortedByPeer, true),
-                (ErrorKind::UnexpectedEof, world.links[end.0].ended),
-            ];
+            let may_end = world.links[end.0].ended || world[end.far()].stream.is_shut;
+            let possible = [(ErrorKind::AbortedByPeer, true), (ErrorKind::UnexpectedEof, may_end)];
             world.explain(end, &result, &possible);
             let (list, count, is_over) = match result {
                 Ok((list, count)) => {
                     assert!(!exact || count == len, "S2");
-                    assert!(count > 0 || world.links[end.0].ended, "S4");
+                    assert!(count > 0 || may_end, "S4");
                     (list, count, count == 0)
                 }
                 Err(failure) => {
@@ -97,7 +119,7 @@ impl World {
         for end in self.ends() {
             let stream = &mut self[end.far()].stream;
             if !stream.is_over && !std::mem::replace(&mut stream.is_draining, true) {
-                self.read(end, 64 << 10, false);
+                self.read(end, self.max_len, false);
             }
         }
         self.tasks.len() > before

@@ -7,7 +7,7 @@ use ucp::op::Operation;
 use ucp::{Error, ErrorKind, Failure, Local, Request};
 use ucp_sim::Wiring;
 
-use crate::bytes::MAX_LEN;
+use crate::Peers;
 use crate::world::World;
 
 /// What a request may be put through.
@@ -36,6 +36,8 @@ pub struct Task {
     pub host: usize,
     /// The kinds of error that have been asked for.
     excuses: Vec<ErrorKind>,
+    /// Nothing touches it until the faults stop, which is all that a worker sees of `mem::forget`.
+    pub is_forgotten: bool,
     request: Box<dyn Pending>,
 }
 
@@ -88,14 +90,19 @@ impl<O: Operation<Output<Local>: Verdict> + 'static> Pending for Checked<O> {
                     let reports = label.starts_with("flush") || label.starts_with("close");
                     let is_reported = reports && world.hosts[host].has_detached;
                     assert!(
-                        is_forced || is_reported || excuses.contains(&kind),
+                        world.peers == Peers::Lying
+                            || is_forced
+                            || is_reported
+                            || excuses.contains(&kind),
                         "nobody asked for {kind:?} of {label}"
                     );
                 }
                 Ending::Result(result)
             }
         };
-        check(world, ending);
+        if world.peers == Peers::Honest {
+            check(world, ending);
+        }
     }
 }
 
@@ -129,13 +136,21 @@ impl World {
     ) {
         self.trace(format_args!("host {host} posts {label}"));
         let request = Box::new(Checked(request, Box::new(check)));
-        self.tasks.push(Task { label, temper, host, excuses: Vec::new(), request });
+        self.tasks.push(Task {
+            label,
+            temper,
+            host,
+            excuses: Vec::new(),
+            is_forgotten: false,
+            request,
+        });
     }
 
     /// Takes each result that is there, with a chance of one in `odds`.
     pub fn reap(&mut self, odds: u8) {
         for at in (0..self.tasks.len()).rev() {
-            if self.random.u8(..odds) == 0 && self.tasks[at].request.is_finished() {
+            let task = &self.tasks[at];
+            if self.random.u8(..odds) == 0 && !task.is_forgotten && task.request.is_finished() {
                 self.end_task(at, None);
             }
         }
@@ -152,6 +167,8 @@ impl World {
         // Most requests are young when they can still be caught.
         let at = if self.random.bool() { at } else { self.tasks.len() - 1 };
         let ways: &[&str] = match self.tasks[at].temper {
+            _ if self.tasks[at].is_forgotten => return,
+            _ if self.random.u8(..50) == 0 => &["forget"],
             Temper::Send => &["abort", "await", "time", "recall", "drop", "detach"],
             Temper::Receive => &["abort", "await", "time", "recall", "drop"],
             Temper::Watched => &["abort", "await", "time"],
@@ -160,11 +177,12 @@ impl World {
         let way = *self.random.choice(ways).unwrap();
         self.trace(format_args!("{way} {}", self.tasks[at].label));
         if self.tasks[at].temper == Temper::Receive {
-            self.hosts[self.tasks[at].host].budget += 2 * MAX_LEN;
+            self.hosts[self.tasks[at].host].budget += 2 * self.max_len;
         }
         match way {
             "drop" => self.end_task(at, Some(Ending::Dropped)),
             "detach" => self.end_task(at, Some(Ending::Detached)),
+            "forget" => self.tasks[at].is_forgotten = true,
             "time" => {
                 let mut task = self.tasks.remove(at);
                 task.excuses.push(ErrorKind::TimedOut);

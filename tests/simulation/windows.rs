@@ -2,12 +2,16 @@
 //! put that is not settled, so its bytes are always known or between two known states.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use ucp::{Access, Batch, ErrorKind, Key, Lease, Local, Piece, Window};
+use ucp_sim::TRAITS;
 
+use crate::Peers;
 use crate::atomics::Counter;
-use crate::bytes::{assert_same, joined, payload};
+use crate::bytes::{joined, payload};
 use crate::links::End;
+use crate::same::assert_same;
 use crate::tasks::{Ending, Temper};
 use crate::world::World;
 
@@ -47,7 +51,7 @@ struct Put {
 }
 
 /// A window's number, and a cell's.
-type Place = (usize, usize);
+pub type Place = (usize, usize);
 
 /// A part of a cell, and how a peer names it.
 struct Target {
@@ -69,7 +73,7 @@ impl Target {
 impl World {
     pub fn expose(&mut self, host: usize) {
         let (mut bytes, mut cells) = (vec![0; 8], Vec::new());
-        for len in [64, 64, 5000, 5000, 40 << 10, 40 << 10, 300 << 10] {
+        for len in [64, 64, 2000, 5000, self.max_len / 8, self.max_len / 8, self.max_len] {
             let (start, first) = (bytes.len(), payload(self.new_id(), len));
             bytes.extend(first);
             cells.push(Cell { start, bytes: first.into(), put: None, lease: None });
@@ -115,16 +119,38 @@ impl World {
         let (from, id) = (self.some_end(), self.new_id());
         let (target, host, epoch) = (self.some_target(from), self[from].host, self[from].flushes);
         let (place, bytes) = (target.place, payload(id, target.within.len()));
-        let cell = self.cell(place);
-        if cell.put.is_some() || Rc::strong_count(&cell.bytes) > 1 {
+        let (peers, cell) = (self.peers, self.cell(place));
+        if peers == Peers::Honest && (cell.put.is_some() || Rc::strong_count(&cell.bytes) > 1) {
             return;
         }
         let mut after = cell.bytes.to_vec();
         after[target.within.clone()].copy_from_slice(bytes);
         cell.put = Some(Put { id, from, epoch, after, succeeded: false });
-        let request = if id % 4 == 0 {
+        if id % 4 == 1 && bytes.len() <= TRAITS.eager {
+            let result = self[from].endpoint.try_put(&target.key, target.offset, bytes);
+            self.trace(format_args!("try of put {id} to {place:?} from {from:?}: {result:?}"));
+            self.explain(from, &result, &[(ErrorKind::InvalidKey, self.windows[place.0].stale)]);
+            let put = &mut self.cell(place).put;
+            return *put = put
+                .take()
+                .filter(|_| matches!(result, Ok(true)))
+                .map(|put| Put { succeeded: true, ..put });
+        }
+        let mut notice = None;
+        let request = if id % 8 == 0 {
             let source = vec![self.buffer(host, bytes)];
             self[from].endpoint.put_batch(&target.batch(), source)
+        } else if id % 8 == 4 {
+            let (source, (number, tag)) =
+                (vec![self.buffer(host, bytes)], self.new_message(from, 9));
+            // A notice takes its place among the messages only when it is sent.
+            (self.messages[number].announces, notice) = (Some((place, id)), Some(number));
+            self[from].endpoint.put_batch_notify(
+                &target.batch(),
+                source,
+                tag & !4,
+                payload(number, 9),
+            )
         } else {
             let source = self.list(host, bytes);
             self[from].endpoint.put(&target.key, target.offset, source)
@@ -138,6 +164,9 @@ impl World {
             world.explain(from, &result, &possible);
             if let Some(put) = world.cell(place).put.as_mut().filter(|put| put.id == id) {
                 put.succeeded = result.is_ok();
+            }
+            if let Some(number) = notice {
+                world.tell_sender(number, &result);
             }
             world.reuse_either(result);
         });
@@ -183,6 +212,15 @@ impl World {
         });
     }
 
+    /// B4: a put's notice has come.
+    pub fn assert_landed(&self, (window, cell): Place, id: usize) {
+        if let Exposed { window: Some(window), cells, .. } = &self.windows[window]
+            && let Some(put) = cells[cell].put.as_ref().filter(|put| put.id == id)
+        {
+            assert!(cells[cell].read(window) == put.after, "the notice passed put {id}");
+        }
+    }
+
     /// The flush of this number has succeeded, which settles the puts before it.
     pub fn on_flushed(&mut self, from: End, number: usize) {
         for Exposed { window, cells, .. } in &mut self.windows {
@@ -213,7 +251,12 @@ impl World {
             }
             Some(leased) if !leased.is_revoked => {
                 (leased.is_revoked, *stale) = (true, true);
-                leased.lease.revoke()
+                if id % 2 == 0 {
+                    leased.lease.revoke()
+                } else {
+                    leased.lease.expire_after(Duration::from_micros(self.random.u64(..300)));
+                    leased.lease.ended()
+                }
             }
             _ => return,
         };
@@ -239,14 +282,17 @@ impl World {
         let number = self.some_window(host);
         let Some(window) = self.windows[number].window.take() else { return };
         self.windows[number].stale = true;
-        let label = format!("revoke of window {number}");
+        self.revoke(format!("revoke of window {number}"), host, window);
+        self.expose(host);
+    }
+
+    pub fn revoke(&mut self, label: String, host: usize, window: Window<Local>) {
         self.watch((label, host, Temper::Watched), window.revoke(), move |world, ending| {
             let Ending::Result(result) = ending else { return };
             if let Ok(buffer) = result.or_else(ucp::Failure::into_buffer) {
                 world.reuse(vec![buffer]);
             }
         });
-        self.expose(host);
     }
 
     pub fn audit_windows(&mut self) {

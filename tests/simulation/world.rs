@@ -1,13 +1,16 @@
 //! One run: its hosts, its steps, and its end.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hasher};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 use std::{env, fmt};
 
-use ucp::{Buffer, Builder, Listener, Local, LocalWorker, Usage};
+use ucp::{Buffer, Builder, Context, Listener, Local, LocalWorker, Usage, Window};
 use ucp_sim::{Sim, Wiring};
 
+use crate::Peers;
+use crate::bytes::MAX_LEN;
 use crate::links::Link;
 use crate::messages::Message;
 use crate::tasks::{Ending, Task, Temper};
@@ -16,22 +19,29 @@ use crate::windows::Exposed;
 pub struct World {
     pub sim: Sim,
     pub wiring: Wiring,
+    pub peers: Peers,
+    /// Of one operation's bytes.
+    pub max_len: usize,
     pub random: fastrand::Rng,
     pub tasks: Vec<Task>,
     pub links: Vec<Link>,
     pub messages: Vec<Message>,
     pub windows: Vec<Exposed>,
+    /// The windows whose ranges are the local sides of requests, each with its host.
+    pub ranges: BTreeMap<usize, (usize, Window<Local>)>,
     /// Buffers that have come back, and that nothing may write.
     pub quiet: Vec<Buffer>,
     pub hosts: Vec<Host>,
     /// Whether something has happened that can break a rail.
     pub rough: bool,
+    /// The queues that a lie may have sent an active message to.
+    pub active_ids: BTreeSet<u64>,
     pub digest: DefaultHasher,
     /// This run's mix. An action is here once for each share that it has.
-    actions: Vec<Action>,
+    actions: Vec<usize>,
     last_id: usize,
     start: Instant,
-    traces: bool,
+    pub traces: bool,
 }
 
 pub struct Host {
@@ -40,6 +50,8 @@ pub struct Host {
     pub ip: IpAddr,
     /// Or dropped a request. If so, a flush may report its failure.
     pub has_detached: bool,
+    /// A window whose range a request may have had. If so, the same goes.
+    pub has_revoked: bool,
     /// What is given back may exceed the worker's own.
     pub budget: usize,
 }
@@ -62,12 +74,24 @@ const ACTIONS: &[(Action, usize)] = &[
     (World::flush, 30),
     (World::fence, 4),
     (World::interrupt, 80),
-    (World::end_link, 1),
-    (World::disturb, 3),
+    (World::end_link, 3),
+    (World::disturb, 4),
+    (World::try_send_message, 15),
+    (World::try_send_stream, 10),
+    (World::shut_stream, 1),
+    (World::probe, 30),
+    (World::send_range, 10),
+    (World::receive_range, 10),
+    (World::revoke_some_range, 10),
+    (World::flush_worker, 5),
+    (World::await_readiness, 2),
 ];
+/// The numbers of two actions that are not in the table.
+const TURN: usize = 62;
+const LIE: usize = 63;
 
 impl World {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, peers: Peers) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let wiring = match seed % 4 {
             0 => Wiring::Frames,
@@ -75,9 +99,10 @@ impl World {
             kind => Wiring::Rails { count: random.usize(1..=3), enforces: kind == 2 },
         };
         let sim = Sim::with_wiring(seed, wiring).unwrap();
-        let hosts = (0..random.usize(2..=4)).map(|_| Host::new(&sim, &mut random)).collect();
-        let mut actions = vec![Self::turn as Action; random.usize(50..800)];
-        for &(action, most) in ACTIONS {
+        let hosts = (0..random.usize(2..=4)).map(|at| Host::new(&sim, at, &mut random)).collect();
+        let mut actions = vec![TURN; random.usize(50..800)];
+        actions.extend(std::iter::repeat_n(LIE, random.usize(5..100)));
+        for (action, &(_, most)) in ACTIONS.iter().enumerate() {
             let shares = if random.u8(..4) == 0 { 0 } else { random.usize(1..=most) };
             actions.extend(std::iter::repeat_n(action, shares));
         }
@@ -85,33 +110,55 @@ impl World {
             start: sim.now(),
             sim,
             wiring,
+            peers,
+            // Long runs of bytes take most of the time, and short ones cross most thresholds too.
+            max_len: MAX_LEN >> [0, 2, 2, 3, 3, 3, 6, 6, 6, 6][random.usize(..10)],
             random,
             tasks: Vec::new(),
             links: Vec::new(),
             messages: Vec::new(),
             windows: Vec::new(),
+            ranges: BTreeMap::new(),
             quiet: Vec::new(),
             hosts,
             rough: false,
+            active_ids: BTreeSet::new(),
             digest: DefaultHasher::new(),
             actions,
             last_id: 0,
             traces: env::var_os("SIM_TRACE").is_some(),
         };
         world.trace(format_args!("{wiring:?}"));
-        for _ in 0..world.random.usize(1..=3) {
-            world.add_link();
-        }
-        (0..world.hosts.len()).for_each(|host| world.expose(host));
+        world.open();
         world
     }
 
+    /// Makes the first links and windows.
+    pub fn open(&mut self) {
+        for _ in 0..self.random.usize(1..=3) {
+            self.add_link();
+        }
+        (0..self.hosts.len()).for_each(|host| self.expose(host));
+    }
+
+    /// A step from this run's mix.
     pub fn step(&mut self) {
         let action = *self.random.choice(&self.actions).unwrap();
-        if self.tasks.len() > MAX_TASKS {
-            self.interrupt()
-        } else {
-            action(self)
+        self.take_step(action);
+    }
+
+    /// Does the action with this number. Most of the numbers are turns.
+    pub fn take_step(&mut self, number: usize) {
+        match ACTIONS.get(number % 64) {
+            _ if self.tasks.len() > MAX_TASKS => self.interrupt(),
+            Some((action, _)) => action(self),
+            None => self.turn(),
+        }
+        if self.peers == Peers::Lying {
+            if number % 64 == LIE {
+                self.lie();
+            }
+            self.mend_links();
         }
         if self.random.bool() {
             self.turn();
@@ -124,22 +171,6 @@ impl World {
         let bound = budget + 2 * self.links.len() * ((384 + 2 * 128) << 10);
         assert!(worker.usage().budget_used <= bound, "P8.1: {:?}, {budget}", worker.usage());
         self.reap(3);
-    }
-
-    /// Stalls a host, ends the stalls, or cuts a rail.
-    fn disturb(&mut self) {
-        let (ip, fault) = (self.random.choice(&self.hosts).unwrap().ip, self.random.u8(..4));
-        self.trace(format_args!("fault {fault} at {ip}"));
-        self.rough = true;
-        match fault {
-            0 => self.sim.stall(ip, true),
-            1 => self.sim.cut_rail(ip, self.random.usize(..2)),
-            _ => self.end_stalls(),
-        }
-    }
-
-    pub fn end_stalls(&self) {
-        self.hosts.iter().for_each(|host| self.sim.stall(host.ip, false));
     }
 
     /// Drives all the workers until `done`. The faults have stopped, so that must not take long.
@@ -158,16 +189,15 @@ impl World {
 
     /// Stops the faults, receives all that is left, closes, and goes through the books.
     pub fn finish(mut self) -> u64 {
-        self.trace(format_args!("the faults stop"));
-        self.end_stalls();
-        while let Some(at) =
-            self.tasks.iter().rposition(|it| matches!(it.temper, Temper::Receive | Temper::Patient))
-        {
-            self.end_task(at, Some(Ending::Dropped));
+        if self.peers == Peers::Lying {
+            self.reform();
+            (0..50).for_each(|_| self.step());
         }
+        self.stop_faults();
         self.flush_all();
         self.drain(|world| world.tasks.iter().all(|it| it.temper == Temper::Receive));
         self.close_all();
+        self.revoke_ranges();
         self.drain(|world| world.tasks.is_empty() && world.are_links_closed());
         self.audit_messages();
         self.audit_streams();
@@ -184,7 +214,20 @@ impl World {
         digest
     }
 
-    fn drain(&mut self, done: impl Fn(&Self) -> bool) {
+    /// Also drops the requests that may wait for ever.
+    pub fn stop_faults(&mut self) {
+        self.trace(format_args!("the faults stop"));
+        self.end_stalls();
+        self.tasks.iter_mut().for_each(|task| task.is_forgotten = false);
+        while let Some(at) =
+            self.tasks.iter().rposition(|it| matches!(it.temper, Temper::Receive | Temper::Patient))
+        {
+            self.hosts[self.tasks[at].host].budget += 2 * self.max_len;
+            self.end_task(at, Some(Ending::Dropped));
+        }
+    }
+
+    pub fn drain(&mut self, done: impl Fn(&Self) -> bool) {
         self.settle(|world| {
             world.reap(1);
             let was_done = done(world);
@@ -210,11 +253,14 @@ impl World {
 }
 
 impl Host {
-    fn new(sim: &Sim, random: &mut fastrand::Rng) -> Self {
+    fn new(sim: &Sim, number: usize, random: &mut fastrand::Rng) -> Self {
+        // Touching a new context's pages would take most of a run's time.
+        thread_local!(static CONTEXTS: [Context; 4] = Default::default());
+        let context = CONTEXTS.with(|contexts| contexts[number].clone());
         let (network, budget) = (sim.host(), [0, 1 << 20, 256 << 20][random.usize(..3)]);
         let ip = network.ip();
-        let builder = Builder::new().network(network).memory_budget(budget);
-        let builder = builder.max_announced([0, 1000][random.usize(..2)]);
+        let builder = Builder::new().network(network).context(&context).memory_budget(budget);
+        let builder = builder.max_announced([0, 1000][random.usize(..2)]).max_message(MAX_LEN);
         // Stalls are not meant to run into it.
         let worker = builder.linger(Duration::from_secs(3600)).build_local().unwrap();
         Self {
@@ -222,6 +268,7 @@ impl Host {
             worker,
             ip,
             has_detached: false,
+            has_revoked: false,
             budget,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use ucp::{Buffer, Mode, Window};
 
 use super::setup::Fabric;
-use super::{KIB, Lab, MIB};
+use super::{KIB, Lab, MIB, assert_same};
 
 /// What a destination holds at first. No payload has this byte.
 pub const BLANK: u8 = 0xaa;
@@ -32,16 +32,6 @@ pub fn pattern(seed: usize, len: usize) -> &'static [u8] {
         noise
     });
     &NOISE[seed.wrapping_mul(4099) % MIB..][..len]
-}
-
-/// Like `assert_eq!`, without printing megabytes.
-#[track_caller]
-pub fn assert_same(actual: &[u8], expected: &[u8]) {
-    assert_eq!(actual.len(), expected.len(), "the lengths differ");
-    if actual != expected {
-        let at = actual.iter().zip(expected).position(|(a, b)| a != b).unwrap();
-        panic!("byte {at} of {} is {:#x}, not {:#x}", actual.len(), actual[at], expected[at]);
-    }
 }
 
 #[track_caller]

@@ -7,6 +7,8 @@ mod bytes;
 mod interrupt;
 mod lab;
 mod link;
+#[path = "../../simulation/same.rs"]
+mod same;
 
 pub use std::time::Duration;
 
@@ -16,6 +18,7 @@ pub use self::bytes::*;
 pub use self::interrupt::*;
 pub use self::lab::*;
 pub use self::link::*;
+pub use self::same::assert_same;
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;

@@ -11,7 +11,7 @@ use ucp_transport::{
 
 use crate::memory::{Hold, Memory, READ};
 use crate::rail::SimRail;
-use crate::world::{Frame, Side};
+use crate::world::{Side, Transit};
 use crate::{Sim, Wiring};
 
 /// The properties of a lane that carries only frames. The sizes are small, so that short tests cross them.
@@ -82,10 +82,9 @@ impl Lane for SimLane {
             wire.sides[self.side].refused = true;
             return Sent::Full;
         }
-        let mut frame = Frame { arrives, header: *header, payload: Vec::new(), done: 0 };
+        let mut frame = Transit { arrives, header: *header, payload: Vec::new(), done: 0 };
         payload.append_to(&mut frame.payload);
-        far.load += size_of::<Header>() + payload.len();
-        far.frames.push_back(frame);
+        far.push(frame);
         Sent::Gone
     }
 
@@ -124,11 +123,7 @@ impl Lane for SimLane {
     }
 
     fn skip(&mut self) {
-        self.with_side(self.side, |side| {
-            if let Some(frame) = side.frames.pop_front() {
-                side.load -= size_of::<Header>() + frame.payload.len();
-            }
-        });
+        self.with_side(self.side, Side::pop);
     }
 
     fn lend(&mut self, bytes: Span<'_>, _: Option<&Arc<Arena>>) -> Option<Box<dyn Grant>> {

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use ucp_transport::Header;
 
 pub use crate::host::Host;
 pub use crate::lane::TRAITS;
@@ -33,10 +34,14 @@ pub enum Wiring {
     Rails {
         /// How many each connection has.
         count: usize,
-        /// Whether they refuse a stale key, as with verbs. If not, they read noise.
+        /// Whether they refuse a stale key, as with verbs. If not, they read noise, and work
+        /// in any order, as with libfabric.
         enforces: bool,
     },
 }
+
+/// A header and its payload.
+pub type Frame = (Header, Vec<u8>);
 
 /// A simulated network. Its clock moves a little whenever a worker looks at it.
 #[derive(Clone)]
@@ -77,6 +82,21 @@ impl Sim {
     /// Breaks a host's connections, as the death of its process would.
     pub fn kill(&self, host: IpAddr) {
         self.0.lock().kill(host);
+    }
+
+    /// Breaks the connections between two hosts. What is on its way is lost, and each end notices by
+    /// itself, up to 5 ms later. New connections work.
+    pub fn partition(&self, one: IpAddr, other: IpAddr) {
+        self.0.lock().partition([one, other]);
+    }
+
+    /// Lets `edit` change the frames that are on their way to a host, for each connection that has
+    /// some. It must not use the simulator, and payloads are cut to [`TRAITS`].
+    pub fn tamper(&self, to: IpAddr, mut edit: impl FnMut(&mut Vec<Frame>)) {
+        for (_, wire) in &mut self.0.lock().wires {
+            let sides = wire.sides.iter_mut().filter(|side| side.address.ip() == to);
+            sides.for_each(|side| side.tamper(&mut edit));
+        }
     }
 
     /// Makes the open rails of this number fail, on which a host posts.

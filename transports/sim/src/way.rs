@@ -88,6 +88,12 @@ impl Way {
 
     /// Does the next thing that is due.
     pub fn work(&mut self, memory: &mut Memory, chance: &mut Chance, enforces: bool) {
+        if !enforces {
+            let pieces = self.queue.iter().take_while(|(_, work)| matches!(work, Work::Piece(_)));
+            if let Some(next) = chance.random.choice(0..pieces.count()) {
+                self.queue.swap(0, next);
+            }
+        }
         let Some((due, mut work)) = self.queue.pop_front_if(|(due, _)| *due <= chance.now) else {
             return;
         };

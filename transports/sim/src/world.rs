@@ -9,7 +9,7 @@ use ucp_transport::{Header, Ticket, Token};
 
 use crate::memory::Memory;
 use crate::way::{Name, Way};
-use crate::{FIRST_HOST, Wiring};
+use crate::{FIRST_HOST, Frame, TRAITS, Wiring};
 
 pub(crate) struct World {
     pub chance: Chance,
@@ -62,21 +62,60 @@ impl Wire {
 pub(crate) struct Side {
     pub address: SocketAddr,
     pub token: Option<Token>,
-    pub frames: VecDeque<Frame>,
+    pub frames: VecDeque<Transit>,
     /// The size of `frames`, which is bounded.
     pub load: usize,
     /// A send from here was refused, and is waiting for room.
     pub refused: bool,
     pub dropped: bool,
+    /// It does not learn of a break before this.
+    pub notices: Instant,
     /// This end's checks of guards, each with its time and whether it marks the guard.
     pub checks: VecDeque<(Instant, Ticket, bool)>,
 }
 
-pub(crate) struct Frame {
+impl Side {
+    pub fn push(&mut self, frame: Transit) {
+        self.load += frame.size();
+        self.frames.push_back(frame);
+    }
+
+    pub fn pop(&mut self) {
+        self.load -= self.frames.pop_front().map_or(0, |frame| frame.size());
+    }
+
+    /// Takes out the frames from `start` on.
+    fn split_off(&mut self, start: usize) -> VecDeque<Transit> {
+        let rest = self.frames.split_off(start);
+        self.load -= rest.iter().map(Transit::size).sum::<usize>();
+        rest
+    }
+
+    pub fn tamper(&mut self, edit: impl FnOnce(&mut Vec<Frame>)) {
+        let begun = self.frames.front().is_some_and(|front| front.done > 0);
+        let unread = self.split_off(begun.into());
+        let Some(arrives) = unread.front().map(|front| front.arrives) else { return };
+        let mut frames = unread.into_iter().map(|it| (it.header, it.payload)).collect();
+        edit(&mut frames);
+        for (header, mut payload) in frames {
+            payload.truncate(TRAITS.chunk);
+            self.push(Transit { arrives, header, payload, done: 0 });
+        }
+    }
+}
+
+/// A frame on its way.
+pub(crate) struct Transit {
     pub arrives: Instant,
     pub header: Header,
     pub payload: Vec<u8>,
     pub done: usize,
+}
+
+impl Transit {
+    fn size(&self) -> usize {
+        size_of::<Header>() + self.payload.len()
+    }
 }
 
 impl World {
@@ -132,6 +171,7 @@ impl World {
             load: 0,
             refused: false,
             dropped: false,
+            notices: self.chance.now,
             checks: VecDeque::new(),
         });
         self.last_serial += 1;
@@ -147,7 +187,8 @@ impl World {
 
     /// Whether a side has a frame to read, or has reached the end.
     pub fn is_readable(&self, wire: &Wire, side: usize) -> bool {
-        let (ended, now) = (!wire.is_whole(), self.chance.now);
+        let now = self.chance.now;
+        let ended = !wire.is_whole() && wire.sides[side].notices <= now;
         let arrived = wire.sides[side].frames.front().map_or(ended, |f| f.arrives <= now);
         arrived && !self.is_stalled(wire)
     }
@@ -173,6 +214,24 @@ impl World {
             self.stalled.insert(host);
         } else {
             self.stalled.remove(&host);
+        }
+    }
+
+    pub fn partition(&mut self, mut parted: [IpAddr; 2]) {
+        parted.sort();
+        let is_cut = |[one, other]: [IpAddr; 2]| [one.min(other), one.max(other)] == parted;
+        for (_, wire) in &mut self.wires {
+            if wire.is_whole() && is_cut(wire.sides.each_ref().map(|side| side.address.ip())) {
+                wire.killed = true;
+                for side in &mut wire.sides {
+                    let arrived = side.frames.iter().take_while(|it| it.arrives <= self.chance.now);
+                    side.split_off(arrived.count());
+                    side.notices = self.chance.within(5000);
+                }
+            }
+        }
+        for way in self.ways.values_mut() {
+            way.cut |= is_cut([way.hosts[0], way.hosts[1]]);
         }
     }
 
