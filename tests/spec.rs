@@ -10,7 +10,9 @@ fn every_statement_is_cited_and_every_citation_exists() {
     let spec = fs::read_to_string(root.join("SPEC.md")).unwrap();
     let stated: BTreeSet<_> = spec.split("**").filter(|it| is_id(it)).map(String::from).collect();
     let mut cited = BTreeSet::new();
-    for folder in ["tests", "cli/tests", "transports/api/tests"] {
+    for folder in
+        ["tests", "cli/tests", "fuzz/tests", "transports/api/tests", "transports/shm/tests"]
+    {
         add_citations(&root.join(folder), &mut cited);
     }
     assert!(stated.contains("P1.1"), "no statement was found");

@@ -165,7 +165,7 @@ fn a_range_or_a_word_outside_its_window_is_refused(case: &Case) {
     assert_eq!(window.revoke().wait().unwrap()[..], [0; 64]);
 }
 
-/// Section 6.
+/// N4.
 fn an_active_message_over_its_limits_is_refused(case: &Case) {
     let worker = case.worker::<Shared>();
     let [near, far] = victim::connect(&worker, &worker.listen(ANY_PORT).unwrap());

@@ -108,11 +108,13 @@ fn a_silent_client_is_dropped_after_the_handshake_timeout(case: &Case) {
     assert!(accept.test().is_none());
 }
 
-/// P8.4.
+/// N26, P8.4.
 fn the_oldest_silent_socket_makes_way(case: &Case) {
     let victim = patient(case);
     let mut silent: Vec<_> = (0..1025).map(|_| Wire::connect(victim.address())).collect();
     silent[0].expect_end();
+    silent[1].send(&hello());
+    silent[1].expect(WELCOME);
     victim.assert_unharmed();
     let newest = silent.last_mut().unwrap();
     newest.send(&hello());
@@ -153,7 +155,7 @@ fn a_lane_needs_the_right_secret_and_joins_once(case: &Case) {
     assert_eq!(&endpoint.tag_recv(1).wait().unwrap()[..], b"mine");
 }
 
-/// P8.4, C3.
+/// N25, P8.4, C3.
 fn a_full_backlog_rejects_until_it_has_room(case: &Case) {
     let victim = Victim::new(case.builder().backlog(2).handshake_timeout(Duration::MAX));
     let waiting = [(); 2].map(|()| Wire::greet(victim.address()).0);

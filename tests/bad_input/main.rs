@@ -11,11 +11,13 @@ mod clients;
 mod direct;
 mod floods;
 mod frames;
+mod limits;
 mod memory;
 mod messages;
 mod proofs;
 mod random;
 mod rdma;
+mod requests;
 mod rma;
 mod routes;
 mod servers;
@@ -39,5 +41,6 @@ fn main() -> std::process::ExitCode {
         settings::tests,
         arguments::tests,
         memory::tests,
+        limits::tests,
     ])
 }

@@ -59,11 +59,13 @@ fn a_proof_fits_one_handshake_and_one_side(case: &Case) {
     }
 }
 
-/// C10, P8.4.
+/// N31, C10, P8.4.
 fn strangers_cannot_keep_a_key_holder_out(case: &Case) {
     let (worker, listener) = keyed(case);
     let mut strangers: Vec<_> = (0..1025).map(|_| challenged(listener.local_addr()).0).collect();
-    strangers[0].expect(REJECT);
+    let made_way = strangers[0].expect(REJECT).payload;
+    strangers[1].send(&PROOF.carrying(&[], &[0; 48]));
+    assert_ne!(strangers[1].expect(REJECT).payload, made_way);
     assert_admits(&worker, &listener);
 }
 

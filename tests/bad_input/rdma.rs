@@ -1,17 +1,23 @@
 //! Faulty peers in the handshakes of verbs and libfabric. Their descriptions are a real worker's, damaged.
 
+use std::io::Write;
 use std::net::TcpListener;
+use std::process::{Command, Stdio};
 
 use ucp::{Builder, Worker};
 
-use crate::harness::case::{ANY_PORT, Case};
-use crate::harness::{Test, mentions};
+use crate::harness::case::{ANY_PORT, Case, Transport};
+use crate::harness::devices::Side;
+use crate::harness::{Test, eventually, mentions};
 use crate::victim::{self, Victim};
 use crate::wire::*;
 
 pub fn tests() -> Vec<Test> {
     let tests = [case!(a_bad_offer_or_reply_is_declined), case!(a_bad_answer_is_declined)];
-    tests.map(|test| test.only(|it| it.is_verbs() || it.is_fabric())).into()
+    let mut tests = Vec::from(tests.map(|test| test.only(|it| it.is_verbs() || it.is_fabric())));
+    let addresses = case!(an_offer_lists_so_many_addresses).only(Transport::is_verbs);
+    tests.push(addresses.alone_in_the_guest(|| change_addresses("delete", 0..40)));
+    tests
 }
 
 /// C2, P8.4.
@@ -75,6 +81,34 @@ fn a_bad_answer_is_declined(case: &Case) {
     }
     server.assert_unharmed();
     assert_still_works(case, &server.worker);
+}
+
+/// N18.
+fn an_offer_lists_so_many_addresses(case: &Case) {
+    let device = &case.side.devices()[0];
+    let listed = || {
+        let server = Victim::new(builder(case).devices([device]));
+        greet(case, &server).2.len() / LISTING
+    };
+    let usual = listed();
+    change_addresses("add", 0..36 - usual);
+    eventually("the port has its new addresses", || (listed() == 36).then_some(()));
+    change_addresses("add", 36 - usual..40);
+    assert_eq!(listed(), 36);
+    change_addresses("delete", 0..40);
+    eventually("the port has lost them", || (listed() == usual).then_some(()));
+}
+
+/// On the first near device.
+fn change_addresses(how: &str, numbers: std::ops::Range<usize>) {
+    let port = format!("/sys/class/infiniband/{}/ports/1", Side::Near.devices()[0]);
+    let link = std::fs::read_to_string(port + "/gid_attrs/ndevs/0").unwrap();
+    let lines: String =
+        numbers.map(|it| format!("address {how} 198.18.0.{it}/32 dev {link}")).collect();
+    let mut ip =
+        Command::new("ip").args(["-force", "-batch", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+    ip.stdin.take().unwrap().write_all(lines.as_bytes()).unwrap();
+    ip.wait().unwrap();
 }
 
 type Faults = Vec<(&'static str, Vec<u8>)>;

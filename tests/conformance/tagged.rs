@@ -122,7 +122,7 @@ fn a_receive_takes_the_oldest_matching_message_of_any_peer<M: Mode>(lab: &Lab<M>
     assert_eq!(rest.collect::<Vec<_>>(), [10, 8, 6, 4, 2, 0]);
 }
 
-/// T1, T2, past the 16 combinations that T7 indexes.
+/// N23, T1, T2, past the 16 combinations that T7 indexes.
 fn matching_keeps_its_order_with_many_masks<M: Mode>(lab: &Lab<M>) {
     let (a, b) = lab.pair();
     let post = |bit: u8| b.tag_recv(TagPattern::masked(u64::MAX, 1 << bit));
@@ -205,7 +205,7 @@ fn a_large_send_waits_for_its_receive_and_holds_up_nothing<M: Mode>(lab: &Lab<M>
     lab.ok(send);
 }
 
-/// T6.
+/// N7, T6.
 fn a_library_sized_receive_refuses_a_message_over_the_limit<M: Mode>(lab: &Lab<M>) {
     let max = 100 * KIB;
     let (a, b) = lab.pair_with(|it| it.max_message(max));

@@ -18,6 +18,7 @@
  *   fail       fi_sendmsg of a piece that contains FUSSY-FAIL ends in FI_EIO, unsent [sends]
  *   lose       a send or inject of a piece that contains FUSSY-LOSE succeeds, unsent [sends]
  *   garble     fi_sendmsg of a piece that contains FUSSY-GARBLE has a byte near an end changed [sends]
+ *   slow       completions of sends are held for many reads [the most sends in flight]
  *   device     the provider is called cxi, whose reads the transport uses [infos renamed]
  *
  * A breach of the rules aborts the process. The application holds proxies, and the provider sees
@@ -38,13 +39,14 @@
 #include <rdma/fi_rma.h>
 
 enum behaviour {
-    REORDER, CONTEXT, LOCAL, KEYS, ENDPOINT, SMALL, AGAIN, SLEEPLESS, FAIL, LOSE, GARBLE, DEVICE,
-    ALL
+    REORDER, CONTEXT, LOCAL, KEYS, ENDPOINT, SMALL, AGAIN, SLEEPLESS, FAIL, LOSE, GARBLE, SLOW,
+    DEVICE, ALL
 };
 static const char *const NAMES[ALL] = {"reorder",  "context", "local",  "keys",
                                        "endpoint", "small",   "again",  "sleepless",
-                                       "fail",     "lose",    "garble", "device"};
+                                       "fail",     "lose",    "garble", "slow", "device"};
 /* A completion is due within MAX_DELAY reads of its arrival, and a read takes in BATCH at most. */
+enum { SLOW_DELAY = 200 };
 enum { MAX_DELAY = 16, BATCH = 64, MAX_PIECES = 16, SMALL_MESSAGE = 2048, SMALL_QUEUE = 8 };
 
 static bool on[ALL];
@@ -156,6 +158,10 @@ static void check_context(struct op *op) {
 static void hold(struct proxy *cq, struct op *op) {
     op->arrival = ++cq->arrivals;
     op->due = cq->reads + (on[REORDER] ? rand_r(&cq->seed) % MAX_DELAY : 0);
+    if (on[SLOW] && !op->receives && op->ep) {
+        op->due += SLOW_DELAY;
+        if (op->ep->posted[0] > counts[SLOW]) counts[SLOW] = op->ep->posted[0];
+    }
     struct op **link = &cq->done;
     while (*link && (*link)->due <= op->due) link = &(*link)->next;
     op->next = *link;

@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_damaged_segment_harms_only_its_endpoint),
         case!(a_forked_child_is_told_that_it_cannot_use_its_parents_devices),
         case!(a_message_that_is_lost_ends_its_endpoint),
+        case!(a_peer_has_so_many_sends_that_have_not_completed),
     ]
 }
 
@@ -32,6 +33,10 @@ pub fn demand(behaviours: &[&str]) {
 /// Checks that the layer has done each of them.
 #[track_caller]
 pub fn assert_demanded(behaviours: &[&str]) {
+    behaviours.iter().for_each(|name| assert!(count(name) > 0, "no {name}"));
+}
+
+fn count(behaviour: &str) -> c_ulong {
     // SAFETY: the layer is loaded already, and that is its function's type.
     let count: unsafe extern "C" fn(*const c_char) -> c_ulong = unsafe {
         let layer = libc::dlopen(c"libfabric.so.1".as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD);
@@ -39,10 +44,8 @@ pub fn assert_demanded(behaviours: &[&str]) {
         assert!(!count.is_null(), "tools/test-fabric puts the layer in libfabric's place");
         std::mem::transmute(count)
     };
-    for name in behaviours {
-        // SAFETY: it takes any string.
-        assert!(unsafe { count(CString::new(*name).unwrap().as_ptr()) } > 0, "no {name}");
-    }
+    // SAFETY: it takes any string.
+    unsafe { count(CString::new(behaviour).unwrap().as_ptr()) }
 }
 
 /// T2, S1. There are more messages than segments have numbers.
@@ -138,4 +141,24 @@ fn a_message_that_is_lost_ends_its_endpoint(case: &Case) {
     assert_eq!(endpoint.tag_recv(1).wait().unwrap()[..], *b"first");
     mentions(endpoint.tag_recv(1).wait().unwrap_err(), &["lost a message"]);
     child.finish();
+}
+
+/// N14. The second provider's queue has eight places, of which half may be taken.
+fn a_peer_has_so_many_sends_that_have_not_completed(case: &Case) {
+    for (behaviours, most) in [("slow", 16), ("slow,small", 4)] {
+        let child = child::Child::spawn(case, |case| {
+            demand(&[&child::hear::<String>()]);
+            let (worker, host) = (case.worker::<ucp::Local>(), Host::start(case, 20_000));
+            let endpoint = host.connect(&worker);
+            for _ in 0..1000 {
+                endpoint.try_put(&host.key, 0, &[7; 20_000]).unwrap();
+                worker.progress();
+            }
+            endpoint.close().wait().unwrap();
+            child::tell(count("slow"));
+        });
+        child.tell(behaviours);
+        assert_eq!(child.hear::<u64>(), most, "{behaviours}");
+        child.finish();
+    }
 }

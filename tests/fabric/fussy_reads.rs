@@ -41,7 +41,7 @@ fn long_transfers_are_read_and_not_copied<M: Build>(case: &Case) {
     assert_demanded(&["device", "context", "endpoint"]);
 }
 
-/// P2.1, P2.3, P2.4, C14.
+/// N34, P2.1, P2.3, P2.4, C14.
 fn a_read_that_stalls_is_stopped_and_disturbs_no_other<M: Build>(case: &Case) {
     const LEN: usize = 8 * MIB;
     demand(&SLINGSHOT);

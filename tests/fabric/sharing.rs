@@ -12,6 +12,7 @@ use crate::harness::{Test, fails_as, pattern};
 pub fn tests() -> Vec<Test> {
     vec![
         each_worker!(stopped_aborted_and_killed_peers_do_not_disturb_another),
+        case!(a_stopped_peer_is_sent_one_window),
         case!(peers_come_and_go_beside_one_that_stays),
     ]
 }
@@ -53,7 +54,7 @@ fn stopped_aborted_and_killed_peers_do_not_disturb_another<M: Build>(case: &Case
     assert_undisturbed();
 }
 
-/// C14. They are more than the addresses that are kept for peers that may come back, and on the
+/// N15, C14. They are more than the addresses that are kept for peers that may come back, and on the
 /// host, more of them are lost than one libfabric endpoint is kept for.
 fn peers_come_and_go_beside_one_that_stays(case: &Case) {
     let (worker, host) = (case.builder().build().unwrap(), Host::start(case, 0));
@@ -85,5 +86,29 @@ fn peers_come_and_go_beside_one_that_stays(case: &Case) {
     while epolls() > with_one {
         assert!(start.elapsed() < Duration::from_secs(20), "a libfabric endpoint stays open");
         worker.progress();
+    }
+}
+
+/// N13. Each `try_` call leaves in a message of its own, until there is no room.
+fn a_stopped_peer_is_sent_one_window(case: &Case) {
+    let window = if case.transport().has_provider("tcp") { 2 * MIB } else { MIB };
+    for (len, filled, limit) in [(8, "work_requests", 128), (16_000, "copied_bytes", window)] {
+        let (worker, host) = (case.worker::<ucp::Local>(), Host::start(case, len));
+        let endpoint = host.connect(&worker);
+        let count = || {
+            let counters = worker.transport_counters();
+            counters.iter().find(|it| it.name == filled).unwrap().value as usize
+        };
+        host.stop();
+        let (before, bytes) = (count(), vec![7; len]);
+        for _ in 0..1000 {
+            endpoint.try_put(&host.key, 0, &bytes).unwrap();
+            worker.progress();
+        }
+        // What finds no room is packed meanwhile, up to 64 KiB, and a few messages only ask for room.
+        let sent = count() - before;
+        assert!((limit * 3 / 4..limit * 9 / 8 + 8).contains(&sent), "{sent} {filled}");
+        host.resume();
+        endpoint.flush().wait().unwrap();
     }
 }

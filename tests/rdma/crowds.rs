@@ -18,7 +18,7 @@ pub fn tests() -> Vec<Test> {
     tests
 }
 
-/// P8.1, T2. There are so many endpoints that the later ones have windows narrower than a frame.
+/// N12, P8.1, T2. There are so many endpoints that the later ones have windows narrower than a frame.
 fn a_flooded_receiver_is_never_found_unready(case: &Case) {
     const ENDPOINTS: usize = 40;
     /// Each endpoint's, while the receiver is stopped and again while it is slow.

@@ -62,7 +62,7 @@ fn the_environment_narrows_the_devices(case: &Case) {
     }
 }
 
-/// Section 6.
+/// N16.
 fn a_bad_setting_is_an_error_that_says_what_is_valid(case: &Case) {
     let (host, device) = (Host::start(case, 0), Near.devices().remove(0));
     for (name, value, valid) in [
@@ -114,7 +114,7 @@ fn a_dead_first_path_gives_way_to_the_other_link(case: &Case) {
     pattern::check(&endpoint.get(&host.key, 0, vec![0; MIB]).wait().unwrap(), Host::SEED, 0);
 }
 
-/// C2.
+/// N32, C2.
 fn tcp_takes_over_when_every_path_is_dead(case: &Case) {
     let _holes = [0, 1].map(|link| End(link, Near).impair("loss 100%"));
     let parties = pair::connect_with(case, |builder| {

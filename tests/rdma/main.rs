@@ -17,6 +17,7 @@ mod crowds;
 mod discovery;
 mod lab;
 mod late;
+mod limits;
 mod locked_memory;
 mod outages;
 mod registration;
@@ -28,6 +29,7 @@ fn main() -> std::process::ExitCode {
         traffic::tests,
         crowds::tests,
         late::tests,
+        limits::tests,
         blocks::tests,
         outages::tests,
         stale::tests,

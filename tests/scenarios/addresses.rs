@@ -1,7 +1,6 @@
 //! Worker addresses between processes, and between hosts that are network namespaces.
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
-use std::process::Command;
 
 use ucp::{Builder, ErrorKind, GenericWorker, Mode, Shared, WorkerAddress};
 
@@ -9,7 +8,8 @@ use crate::harness::case::{ANY_PORT, Build, Case, private_loopback};
 use crate::harness::census::Census;
 use crate::harness::child::{self, Child};
 use crate::harness::exercise::exercise;
-use crate::harness::{Test, eventually, fails_as, mentions, skip};
+use crate::harness::network::{ip, join, leave_the_host};
+use crate::harness::{Test, eventually, fails_as, mentions};
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -103,12 +103,8 @@ fn an_address_does_not_lead_to_a_successor_at_its_port(case: &Case) {
 /// the address that both have, and then a network that swallows packets.
 fn hosts_with_the_same_dead_ends_find_each_other(case: &Case) {
     fn become_host(number: u8) {
-        // SAFETY: it touches no memory.
-        let is_apart = unsafe { libc::unshare(libc::CLONE_NEWNET) } == 0;
-        if !is_apart || !try_ip("link add dead type veth peer name end") {
-            skip("it needs a network namespace, veth and the ip command");
-        }
-        ["lo", "dead", "end"].iter().for_each(|link| ip(&format!("link set {link} up")));
+        leave_the_host();
+        ["dead", "end"].iter().for_each(|link| ip(&format!("link set {link} up")));
         ip("address add 198.51.100.1/24 dev dead");
         ip(&format!("address add 203.0.113.{number}/24 dev dead"));
     }
@@ -146,9 +142,7 @@ fn hosts_with_the_same_dead_ends_find_each_other(case: &Case) {
             child::hear()
         });
     });
-    assert_eq!(child.hear::<String>(), "apart");
-    ip(&format!("link add wire type veth peer name wire netns {}", child.pid().as_raw_nonzero()));
-    child.tell("wired");
+    join(&child);
     meet(case, 1, |own| {
         child.tell(own);
         child.hear()
@@ -159,13 +153,4 @@ fn hosts_with_the_same_dead_ends_find_each_other(case: &Case) {
 /// The endpoint on which the next empty greeting comes.
 fn sender<M: Mode>(worker: &GenericWorker<M>) -> ucp::Endpoint<M> {
     worker.endpoint(worker.tag_recv(0).wait().unwrap().sender()).unwrap()
-}
-
-#[track_caller]
-fn ip(arguments: &str) {
-    assert!(try_ip(arguments), "ip {arguments}");
-}
-
-fn try_ip(arguments: &str) -> bool {
-    Command::new("ip").args(arguments.split(' ')).status().is_ok_and(|status| status.success())
 }

@@ -13,12 +13,15 @@ mod descriptors;
 mod drop_order;
 mod every_request;
 mod fork;
+mod growth;
 mod guest;
+mod partition;
 mod queues;
 mod quiet;
 mod reentry;
 mod revoke;
 mod seccomp;
+mod soak;
 mod steady;
 mod wakeups;
 
@@ -40,5 +43,8 @@ fn main() -> std::process::ExitCode {
         wakeups::tests,
         reentry::tests,
         descriptors::tests,
+        partition::tests,
+        growth::tests,
+        soak::tests,
     ])
 }

@@ -16,6 +16,7 @@ mod tasks;
 mod windows;
 mod world;
 
+pub use crate::lies::bend;
 use crate::world::World;
 
 /// Whether frames arrive as they were sent.

@@ -95,7 +95,8 @@ impl World {
     }
 }
 
-fn bend(word: u64, random: &mut Rng) -> u64 {
+/// Another word, often a near one.
+pub fn bend(word: u64, random: &mut Rng) -> u64 {
     match random.u8(..6) {
         0 | 1 => word.wrapping_add_signed(random.i64(-2..=2)),
         2 => word ^ 1 << random.u32(..64),

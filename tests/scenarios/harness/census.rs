@@ -72,7 +72,8 @@ pub fn assert_rests(sleeps: i64, mut idle: impl FnMut(Duration)) {
     panic!("it never came to rest; the sleeps, CPU time and length of each interval: {seen:?}");
 }
 
-fn usage() -> (i64, Duration) {
+/// How often the threads have gone to sleep, and their CPU time.
+pub fn usage() -> (i64, Duration) {
     // SAFETY: zero is a valid `rusage`, which the call may write.
     let usage = unsafe {
         let mut usage = std::mem::zeroed();

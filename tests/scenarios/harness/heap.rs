@@ -11,13 +11,29 @@ pub fn live_bytes() -> usize {
     LIVE.load(Relaxed)
 }
 
+/// Runs `work`, and returns the most by which the heap grew meanwhile.
+pub fn growth(work: impl FnOnce()) -> usize {
+    let before = live_bytes();
+    PEAK.store(before, Relaxed);
+    work();
+    PEAK.load(Relaxed) - before
+}
+
+/// Fails the test if the heap grows by more than this during `work`.
+#[track_caller]
+pub fn within(cap: usize, work: impl FnOnce()) {
+    let grown = growth(work);
+    assert!(grown <= cap, "the heap grew by {grown} bytes");
+}
+
 fn count(layout: Layout) {
     ALLOCATIONS.fetch_add(1, Relaxed);
-    LIVE.fetch_add(layout.size(), Relaxed);
+    PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
 }
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
 
 struct Counting;
 

@@ -12,6 +12,7 @@ pub mod devices;
 pub mod exercise;
 pub mod heap;
 pub mod host;
+pub mod network;
 pub mod pattern;
 
 use std::fs::File;
@@ -152,7 +153,7 @@ fn watch(case: Case, body: Role) -> Result<Completion, Failed> {
     if !Arguments::from_args().nocapture {
         command.stdout(output.try_clone()?).stderr(output.try_clone()?);
     }
-    let problem = match Child::start(command).supervise(PATIENCE) {
+    let problem = match Child::start(command).supervise(PATIENCE + extra_time()) {
         Ok(reason) => return reason.map_or(Ok(Completion::Completed), skipped),
         Err(problem) => problem,
     };
@@ -215,6 +216,11 @@ pub fn mentions(text: impl ToString, parts: &[&str]) {
 /// What an endpoint says of shm and TCP. What it says of the others depends on the machine.
 pub fn passed_over<M: ucp::Mode>(endpoint: &ucp::Endpoint<M>) -> Vec<ucp::PassedOver> {
     endpoint.passed_over().into_iter().filter(|it| ["shm", "tcp"].contains(&it.transport)).collect()
+}
+
+/// How long a soak has been asked to run.
+pub fn extra_time() -> Duration {
+    Duration::from_secs(env::var("SOAK_SECONDS").map_or(0, |it| it.trim().parse().unwrap()))
 }
 
 /// Far longer than any test takes on a busy machine under a sanitizer.

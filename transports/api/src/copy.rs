@@ -17,6 +17,10 @@ static MEMMOVE: Memmove = libc::memmove;
 pub(crate) unsafe fn racy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller vouches for the ranges, and each guard is what its function asks for.
     unsafe {
+        #[cfg(loom)]
+        if len > 0 {
+            return crate::sync::model::copy(from, to, len);
+        }
         #[cfg(target_arch = "x86_64")]
         match len {
             8..=16 => return x86::words(from, to, len),

@@ -18,6 +18,7 @@ mod obstacle;
 mod rail;
 mod span;
 pub mod staging;
+pub mod sync;
 mod update;
 
 pub use driver::{

@@ -5,9 +5,10 @@
 //! revoke has the kernel fence every running thread (about 4 µs). Where `membarrier` is denied to
 //! either process, both use full fences.
 
-use std::sync::atomic::{Ordering::SeqCst, compiler_fence, fence};
+use std::sync::atomic::Ordering::SeqCst;
 
-use rustix::thread::{MembarrierCommand, membarrier};
+use rustix::thread::MembarrierCommand;
+use ucp_transport::sync::{compiler_fence, fence, membarrier};
 
 /// Asks to receive heavy barriers, and returns whether this process can also issue them.
 pub(crate) fn register() -> bool {

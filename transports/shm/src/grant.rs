@@ -8,6 +8,7 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, Weak};
 
+use ucp_transport::sync::fence;
 use ucp_transport::{Arena, Grant, Span, Ticket};
 
 use crate::barrier;
@@ -127,7 +128,7 @@ impl Grant for ShmGrant {
         let claimed = *self.claimed.get_or_insert_with(|| {
             let last = guard.swap(0, SeqCst);
             // What this process writes from here on must not be seen before the guard's change.
-            std::sync::atomic::fence(SeqCst);
+            fence(SeqCst);
             last.saturating_sub(self.ticket.stamp).min(self.claimable)
         });
         if self.writable && !self.fenced {

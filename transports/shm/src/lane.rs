@@ -4,9 +4,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
 
 use rustix::net::{Shutdown, shutdown};
+use ucp_transport::sync::{AtomicU64, fence};
 use ucp_transport::{
     Arena, Denied, Direct, Epoll, Grant, Header, Incoming, Lane, Sent, Span, SpanMut, Ticket,
     Token, Traits, Update, has_hung_up, is_readable, malformed,

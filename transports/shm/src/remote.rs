@@ -3,8 +3,8 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, fence};
 
+use ucp_transport::sync::{AtomicU64, fence};
 use ucp_transport::{Denied, Mapping, Span, SpanMut, Ticket, malformed};
 
 use crate::barrier;

@@ -4,9 +4,9 @@ use std::cell::UnsafeCell;
 use std::io;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use ucp_transport::sync::AtomicU64;
 use ucp_transport::{Mapping, malformed};
 
 /// One lane's shared memory: a [`Half`] for each side.

@@ -1,0 +1,4 @@
+//! libFuzzer's way into [`ucp_fuzz::peer`].
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| ucp_fuzz::peer(input));
