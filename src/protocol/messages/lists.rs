@@ -1,12 +1,15 @@
 //! Many queues of ids, by key, each in the order in which its ids were made.
 
+use std::collections::BTreeSet;
+use std::num::NonZeroU64;
+
 use foldhash::HashMap;
 
 use crate::TagPattern;
 use crate::protocol::Id;
 
 /// What a receive asks for, and the key under which it meets its messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::protocol) struct Pattern {
     pub tag: u64,
     pub mask: u64,
@@ -21,8 +24,8 @@ impl Pattern {
     }
 }
 
-/// Each id is in at most one queue. Every operation takes constant time, apart from inserting an
-/// id that is older than its queue's last.
+/// Each id is in at most one queue. Every operation takes constant time, and logarithmic time while
+/// there are ids that came late.
 #[derive(Default)]
 pub(super) struct Lists {
     /// One queue is kept out of the map, since most programs use one tag at a time.
@@ -30,8 +33,8 @@ pub(super) struct Lists {
     others: HashMap<Pattern, Ends>,
     /// By the ids' indexes.
     links: Vec<Link>,
-    /// Where the last old id went. When many are given back, the next belongs near it.
-    hint: Option<(Pattern, Id)>,
+    /// Those that were older than their queue's last, as what is given back may be. They have no links.
+    late: BTreeSet<(Pattern, Id)>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,30 +56,45 @@ const UNLINKED: Link = Link { serial: 0, before: NONE, after: NONE };
 impl Lists {
     #[inline(always)]
     pub fn clear(&mut self) {
-        (self.hot, self.hint) = (None, None);
-        if !self.others.is_empty() {
+        self.hot = None;
+        if !self.is_plain() {
             self.others.clear();
+            self.late.clear();
         }
     }
 
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.hot.is_none() && self.others.is_empty()
+        self.hot.is_none() && self.is_plain()
+    }
+
+    /// Whether there is nothing but the hot queue's links.
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        self.others.len() | self.late.len() == 0
     }
 
     #[inline(always)]
     pub fn first(&self, key: &Pattern) -> Option<Id> {
-        let index = match &self.hot {
-            Some((hot, ends)) if hot == key => ends.first,
-            _ if self.others.is_empty() => return None,
-            _ => self.first_of_other(*key)?,
-        };
-        Some(Id { serial: self.links[index].serial.try_into().ok()?, index })
+        match &self.hot {
+            Some((hot, ends)) if hot == key && self.late.is_empty() => self.id_at(ends.first),
+            _ if self.is_plain() => None,
+            _ => self.first_of_any(*key),
+        }
     }
 
     #[inline(never)]
-    fn first_of_other(&self, key: Pattern) -> Option<usize> {
-        self.others.get(&key).map(|ends| ends.first)
+    fn first_of_any(&self, key: Pattern) -> Option<Id> {
+        let hot = self.hot.as_ref().filter(|(hot, _)| *hot == key).map(|(_, ends)| ends);
+        let linked = hot.or_else(|| self.others.get(&key)).and_then(|ends| self.id_at(ends.first));
+        let oldest = Id { serial: NonZeroU64::MIN, index: 0 };
+        let late = self.late.range((key, oldest)..).next().filter(|(found, _)| *found == key);
+        linked.into_iter().chain(late.map(|(_, id)| *id)).min()
+    }
+
+    #[inline(always)]
+    fn id_at(&self, index: usize) -> Option<Id> {
+        Some(Id { serial: self.links[index].serial.try_into().ok()?, index })
     }
 
     #[inline(always)]
@@ -112,36 +130,31 @@ impl Lists {
         let Some(ends) = ends(&mut self.hot, &mut self.others, &key) else {
             return self.begin(key, id);
         };
-        let serial = id.serial.get();
-        let (mut before, mut after) = (ends.last, NONE);
+        let (serial, before) = (id.serial.get(), ends.last);
         if self.links[before].serial > serial {
-            let hint = self.hint.replace((key, id)).filter(|(hinted, near)| {
-                *hinted == key && *near < id && self.links[near.index].serial == near.serial.get()
-            });
-            (before, after) = match hint {
-                Some((_, near)) => (near.index, self.links[near.index].after),
-                None => (NONE, ends.first),
-            };
-            while self.links[after].serial < serial {
-                (before, after) = (after, self.links[after].after);
-            }
+            self.links[id.index] = UNLINKED;
+            self.late.insert((key, id));
+        } else {
+            self.links[id.index] = Link { serial, before, after: NONE };
+            (self.links[before].after, ends.last) = (id.index, id.index);
         }
-        self.links[id.index] = Link { serial, before, after };
-        ends.connect(&mut self.links, before, id.index);
-        ends.connect(&mut self.links, id.index, after);
     }
 
     /// `id` must be in that queue.
     #[inline(always)]
     pub fn remove(&mut self, key: &Pattern, id: Id) {
-        let link = &mut self.links[id.index];
-        link.serial = 0;
-        let (before, after) = (link.before, link.after);
+        let Link { serial, before, after } = self.links[id.index];
         match &mut self.hot {
+            _ if serial == 0 => self.remove_late(*key, id),
             Some((hot, _)) if hot == key && (before, after) == (NONE, NONE) => self.hot = None,
             Some((hot, ends)) if hot == key => ends.connect(&mut self.links, before, after),
             _ => self.remove_other(*key, before, after),
         }
+    }
+
+    #[cold]
+    fn remove_late(&mut self, key: Pattern, id: Id) {
+        self.late.remove(&(key, id));
     }
 
     #[inline(never)]
