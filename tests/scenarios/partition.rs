@@ -58,8 +58,8 @@ fn a_partition_ends_only_the_endpoints_whose_patience_it_outlasts(case: &Case) {
         child.hear::<String>();
     };
 
-    change();
     let start = Instant::now();
+    change();
     let (send, get) =
         (survivor.tag_send(9, pattern::bytes(MIB, 9)), survivor.get(&key, 0, vec![0; MIB]));
     let (put, flush) = (busy.put(&key, MIB, vec![0; 7 * MIB]), busy.flush());
@@ -69,7 +69,9 @@ fn a_partition_ends_only_the_endpoints_whose_patience_it_outlasts(case: &Case) {
     let quiet = pattern::fill(aborted.wait().unwrap_err().into_buffer().unwrap(), 5);
     fails_as(idle.tag_recv(1).wait(), ErrorKind::PeerLost);
     fails_as(flush.wait(), ErrorKind::PeerLost);
-    assert!(put.is_finished() && start.elapsed() > HASTE / 4);
+    assert!(put.is_finished());
+    // The default is twenty seconds.
+    assert!((HASTE / 4..HASTE * 8).contains(&start.elapsed()), "{:?}", start.elapsed());
 
     assert!(!survivor.is_closed() && !get.is_finished());
     change();

@@ -24,6 +24,7 @@ pub fn tests() -> Vec<Test> {
 fn one_worker_outlasts_many_peers(case: &Case) {
     let (worker, start) = (case.worker(), Instant::now());
     let (mut baseline, mut highest, mut seed) = (None, [[0; 2]; 2], 0);
+    let threads = census::threads();
     let length = extra_time().max(Duration::from_secs(2));
     while start.elapsed() < length || seed < 4 {
         eprint!("\rround {seed} ");
@@ -34,6 +35,9 @@ fn one_worker_outlasts_many_peers(case: &Case) {
         assert_eq!(worker.usage(), ucp::Usage::default());
         // libfabric keeps what dead peers have left, up to a limit.
         if !case.transport().is_fabric() {
+            eventually("the clients' threads have gone", || {
+                (census::threads() == threads).then_some(())
+            });
             baseline.get_or_insert_with(Census::take).assert_restored();
         }
         let half = &mut highest[usize::from(start.elapsed() > length / 2 && seed >= 2)];
@@ -53,24 +57,27 @@ fn one_worker_outlasts_many_peers(case: &Case) {
 
 fn round(case: &Case, worker: &Worker, random: &mut Rng) {
     let mut hosts = [(); 2].map(|()| Host::start(case, 8 + 2 * MAX_LEN));
-    let is_killed = [(); 2].map(|()| AtomicBool::new(false));
+    let watches = [(); 2].map(|()| Watch::default());
     // Library memory takes a mapping that stays.
     drop(worker.alloc(1));
     thread::scope(|scope| {
-        for (host, is_killed) in hosts.iter().zip(&is_killed) {
+        for (host, Watch { steps, is_killed }) in hosts.iter().zip(&watches) {
             let (endpoint, random) = (host.connect(worker), random.fork());
             let mut client = Client { worker, endpoint, key: host.key, random, quiet: None };
             scope.spawn(move || {
-                let error = std::iter::repeat_with(|| client.step()).find_map(Result::err).unwrap();
+                let error =
+                    std::iter::repeat_with(|| client.step().map(|()| steps.fetch_add(1, Relaxed)))
+                        .find_map(Result::err)
+                        .unwrap();
                 // A rail may fail before its endpoint does.
                 let kinds = [ErrorKind::PeerLost, ErrorKind::PathLost];
                 assert!(is_killed.load(Relaxed) && kinds.contains(&error.kind()), "{error:?}");
                 assert_eq!(client.endpoint.closed().wait().kind(), ErrorKind::PeerLost);
             });
         }
-        for (host, is_killed) in hosts.iter_mut().zip(&is_killed) {
+        for (host, watch) in hosts.iter_mut().zip(&watches) {
             for _ in 0..random.u8(1..6) {
-                await_steps(random.u64(..case.scaled(300, 20)));
+                watch.await_steps(random.u64(..case.scaled(300, 20)));
                 host.stop();
                 // The other peer's client goes on meanwhile, if there is one.
                 _ = worker
@@ -79,20 +86,30 @@ fn round(case: &Case, worker: &Worker, random: &mut Rng) {
                     .wait();
                 host.resume();
             }
+            // Or the kill would end a request that hangs.
+            watch.await_steps(2);
             if random.bool() {
                 ping(&host.connect(worker));
                 host.stop();
             }
-            is_killed.store(true, Relaxed);
+            watch.is_killed.store(true, Relaxed);
             host.kill();
         }
     });
 }
 
-fn await_steps(count: u64) {
-    let steps = || TALLY.iter().map(|count| count.load(Relaxed)).sum::<u64>();
-    let start = steps();
-    eventually("the clients have gone on", || (steps() >= start + count).then_some(()));
+/// What a client and its peer's tormentor know of each other.
+#[derive(Default)]
+struct Watch {
+    steps: AtomicU64,
+    is_killed: AtomicBool,
+}
+
+impl Watch {
+    fn await_steps(&self, count: u64) {
+        let goal = self.steps.load(Relaxed) + count;
+        eventually("the client has gone on", || (self.steps.load(Relaxed) >= goal).then_some(()));
+    }
 }
 
 struct Client<'a> {
@@ -117,10 +134,14 @@ impl Client<'_> {
                 };
                 // A receive that is interrupted gives its message back.
                 let receive = self.interrupt(endpoint.tag_recv_into(seed, room));
-                match self.settle(receive.map(|it| it.wait().map(|it| it.buffer)))? {
-                    Some(echo) => pattern::check(&echo, seed, 0),
-                    None => pattern::check(&endpoint.tag_recv(seed).wait()?, seed, 0),
-                }
+                let result = receive.map(Request::wait);
+                assert!(result.iter().flatten().all(|received| received.len == len));
+                let echo = match self.settle(result.map(|it| it.map(|it| it.buffer)))? {
+                    Some(echo) => echo,
+                    None => endpoint.tag_recv(seed).wait()?.into_buffer(),
+                };
+                assert_eq!(echo.len(), len);
+                pattern::check(&echo, seed, 0);
             }
             1 => {
                 // An active message's echo has the same bytes, and may be that of one that was aborted.

@@ -25,7 +25,7 @@ impl Census {
         let maps = fs::read_to_string("/proc/self/maps").unwrap();
         let is_shared = |line: &&str| line.split(' ').nth(1).unwrap().ends_with('s');
         let mappings = maps.lines().filter(is_shared).count();
-        Self { threads: count("/proc/self/task"), descriptors: count("/proc/self/fd"), mappings }
+        Self { threads: threads(), descriptors: count("/proc/self/fd"), mappings }
     }
 
     /// A thread that has been joined is still listed for a moment, so this waits.
@@ -44,6 +44,10 @@ impl Census {
             None
         });
     }
+}
+
+pub fn threads() -> usize {
+    fs::read_dir("/proc/self/task").unwrap().count()
 }
 
 /// A field of `/proc/self/status` that is in kilobytes, as bytes.

@@ -1,4 +1,4 @@
-//! The lane's races, in every order that the memory model allows. `tools/test-races` runs them.
+//! The lane's races, in every interleaving. `tools/test-races` runs them.
 #![cfg(loom)]
 
 use std::collections::BTreeSet;
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use loom::thread::{self, JoinHandle};
 use ucp_shm::Shm;
-use ucp_transport::sync::model;
+use ucp_transport::sync::model::{self, Copies};
 use ucp_transport::{
     Driver, Grant, Header, Incoming, Lane, Memory, Pool, Sent, Span, SpanMut, Token, Transport,
     Turn, is_readable,
@@ -17,7 +17,7 @@ use ucp_transport::{
 #[test]
 fn a_frame_is_whole_once_it_is_seen() {
     explore([0, 1, 2], |[mut writer, mut reader]| {
-        let _model = model::begin();
+        let _model = model::begin(Copies::Ordered);
         let writing = spawn(move || (writer.send(1, 2) && writer.send(2, 7), writer));
         let seen = [(1, 2), (2, 7)].into_iter().take_while(|it| reader.receive(it.0, it.1)).count();
         assert!(writing.join().unwrap().0);
@@ -29,7 +29,7 @@ fn a_frame_is_whole_once_it_is_seen() {
 #[test]
 fn a_reader_that_parks_sees_the_frame_or_is_woken() {
     explore([false, true], |[mut writer, mut reader]| {
-        let _model = model::begin();
+        let _model = model::begin(Copies::Ordered);
         let writing = spawn(move || (writer.send(1, 1), writer));
         reader.park();
         let seen = reader.receive(1, 1);
@@ -44,10 +44,13 @@ fn a_reader_that_parks_sees_the_frame_or_is_woken() {
 fn a_writer_that_parks_finds_room_or_is_woken() {
     explore([false, true], |[mut writer, mut reader]| {
         let full = (0..).find(|number| !writer.send(*number, 1)).unwrap();
-        // It tells of free slots an eighth of the ring at a time.
-        assert!((0..full / 8 - 1).all(|number| reader.receive(number, 1)));
-        let _model = model::begin();
-        let reading = spawn(move || (reader.receive(full / 8 - 1, 1), reader));
+        let _model = model::begin(Copies::Ordered);
+        let reading = spawn(move || {
+            let read = reader.receive(0, 1);
+            // It tells of free slots an eighth of the ring at a time.
+            model::aside(|| assert!((1..full / 8 - 1).all(|number| reader.receive(number, 1))));
+            (read && reader.receive(full / 8 - 1, 1), reader)
+        });
         writer.park();
         let sent = writer.send(full, 1);
         let (read, _reader) = reading.join().unwrap();
@@ -63,7 +66,7 @@ fn a_pull_and_an_abort_agree_on_who_won() {
         let block = Block::new();
         let mut grant = sender.lane.lend(block.span(), block.arena().as_ref()).unwrap();
         let ticket = receiver.meet(&*grant);
-        let _model = model::begin();
+        let _model = model::begin(Copies::Racy);
         let pulling = spawn(move || {
             let bytes = receiver.get(&ticket).filter(|_| receiver.lane.claim(&ticket, 16));
             (bytes, receiver)
@@ -83,7 +86,7 @@ fn a_get_that_succeeds_has_nothing_from_after_the_revoke() {
         let block = Block::new();
         let mut grant = block.expose(&mut owner, false);
         let ticket = reader.meet(&*grant);
-        let _model = model::begin();
+        let _model = model::begin(Copies::Racy);
         let getting = spawn(move || (reader.get(&ticket), reader));
         grant.revoke();
         assert!(grant.is_quiet());
@@ -102,7 +105,7 @@ fn nothing_lands_once_a_revoked_grant_is_quiet() {
         let block = Block::new();
         let mut grant = block.expose(&mut owner, true);
         let ticket = writer.meet(&*grant);
-        let _model = model::begin();
+        let _model = model::begin(Copies::Racy);
         let putting = spawn(move || {
             let bytes = Words([7; 16]);
             (writer.lane.put(&ticket, 0, Span::new(&bytes.0), 16).is_ok(), writer)

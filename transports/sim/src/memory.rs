@@ -89,7 +89,7 @@ impl Memory {
 
     pub fn claim(&mut self, ticket: &Ticket, len: u64) -> bool {
         let range = self.ranges.get_mut(&ticket.place).filter(|it| it.claimed == ticket.stamp);
-        range.map(|range| range.claimed += len).is_some()
+        range.map(|range| range.claimed = range.claimed.saturating_add(len)).is_some()
     }
 
     /// Whether a guard stands.
@@ -157,7 +157,8 @@ impl Grant for Hold {
     }
 
     fn revoke(&mut self) -> u64 {
-        self.close().claimed
+        let range = self.close();
+        range.claimed.min(range.len)
     }
 
     fn is_in_doubt(&self) -> bool {

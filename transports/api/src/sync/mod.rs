@@ -1,5 +1,5 @@
 //! What orders the accesses to memory that processes share. A build with `--cfg loom` gets a model of
-//! it instead, in which loom tries every order that the memory model allows.
+//! it instead, in which loom tries every interleaving, and every stale value that a load may give.
 
 #[cfg(loom)]
 pub mod model;

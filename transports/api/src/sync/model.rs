@@ -11,19 +11,27 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{self, AcqRel, Relaxed, SeqCst};
 
+use loom::cell::UnsafeCell;
 pub use loom::sync::atomic::fence;
+use loom::thread::{self, ThreadId};
 use rustix::thread::MembarrierCommand;
 
 type Change = Rc<loom::sync::atomic::AtomicU64>;
+/// An inode and an offset, since each process has addresses of its own.
+type Place = (usize, usize);
 
 struct Model {
     /// The shared mappings, each with its file's inode.
     mappings: Vec<(Range<usize>, usize)>,
-    /// By inode and offset, since each process has addresses of its own.
-    words: HashMap<(usize, usize), Change>,
+    words: HashMap<Place, Change>,
     /// Made beforehand, since loom takes the making of an atomic for a plain write.
     spare: Vec<Change>,
-    barriers: Change,
+    /// One for each thread.
+    barriers: [Change; 2],
+    first_thread: ThreadId,
+    /// For payloads that must not race, by word. loom reports accesses to one that have no order.
+    cells: HashMap<Place, Rc<UnsafeCell<()>>>,
+    spare_cells: Vec<Rc<UnsafeCell<()>>>,
 }
 
 thread_local! {
@@ -33,8 +41,17 @@ thread_local! {
     pub static HAS_BARRIERS: Cell<bool> = const { Cell::new(true) };
 }
 
-/// Models the shared mappings that exist, until the result is dropped.
-pub fn begin() -> impl Drop {
+/// Whether a copy may overlap a write of the same bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Copies {
+    /// As that of a pull may. A copy never sees a write that runs later, which a processor could do.
+    Racy,
+    /// As in a ring.
+    Ordered,
+}
+
+/// Models the shared mappings that exist, for this thread and one more, until the result is dropped.
+pub fn begin(copies: Copies) -> impl Drop {
     struct End;
 
     impl Drop for End {
@@ -54,9 +71,22 @@ pub fn begin() -> impl Drop {
         mappings: maps.lines().filter_map(parse).collect(),
         words: HashMap::new(),
         spare: (0..64).map(|_| Change::default()).collect(),
-        barriers: Change::default(),
+        barriers: Default::default(),
+        first_thread: thread::current().id(),
+        cells: HashMap::new(),
+        spare_cells: (0..64)
+            .filter(|_| copies == Copies::Ordered)
+            .map(|_| Rc::new(UnsafeCell::new(())))
+            .collect(),
     }));
     End
+}
+
+/// Runs work that touches nothing which another thread does, without multiplying the interleavings.
+pub fn aside(work: impl FnOnce()) {
+    let model = MODEL.take();
+    work();
+    MODEL.set(model);
 }
 
 #[repr(transparent)]
@@ -103,29 +133,54 @@ impl AtomicU64 {
     }
 
     fn change(&self) -> Option<Change> {
+        self.with_place(|Model { words, spare, .. }, place| {
+            Some(
+                words.entry(place).or_insert_with(|| spare.pop().expect("few are touched")).clone(),
+            )
+        })
+    }
+
+    fn cell(&self) -> Option<Rc<UnsafeCell<()>>> {
+        self.with_place(|model, place| {
+            let cell = model.cells.get(&place).cloned().or_else(|| model.spare_cells.pop())?;
+            Some(model.cells.entry(place).or_insert(cell).clone())
+        })
+    }
+
+    fn with_place<T>(&self, find: impl FnOnce(&mut Model, Place) -> Option<T>) -> Option<T> {
         let address = self.as_ptr().addr();
         MODEL.with_borrow_mut(|model| {
-            let Model { mappings, words, spare, .. } = model.as_mut()?;
-            let (range, inode) = mappings.iter().find(|(range, _)| range.contains(&address))?;
-            let word = words.entry((*inode, address - range.start));
-            Some(word.or_insert_with(|| spare.pop().expect("a model touches few words")).clone())
+            let model = model.as_mut()?;
+            let (range, inode) = model.mappings.iter().find(|it| it.0.contains(&address))?;
+            let place = (*inode, address - range.start);
+            find(model, place)
         })
     }
 }
 
-/// It and `membarrier` order each other, whichever comes first, and nothing else.
-pub fn compiler_fence(_: Ordering) {
-    if let Some(barriers) = MODEL.with_borrow(|model| model.as_ref().map(|it| it.barriers.clone()))
+/// It and a `membarrier` order each other, whichever comes first. Two of these do not.
+pub fn compiler_fence(order: Ordering) {
+    let own =
+        |it: &Model| it.barriers[usize::from(thread::current().id() == it.first_thread)].clone();
+    if let Some(barrier) =
+        MODEL.with_borrow(|model| model.as_ref().filter(|_| order == SeqCst).map(own))
     {
-        barriers.fetch_add(1, AcqRel);
+        barrier.fetch_add(1, AcqRel);
     }
 }
 
-pub fn membarrier(_: MembarrierCommand) -> rustix::io::Result<()> {
-    HAS_BARRIERS.get().then(|| compiler_fence(SeqCst)).ok_or(rustix::io::Errno::PERM)
+pub fn membarrier(command: MembarrierCommand) -> rustix::io::Result<()> {
+    if !HAS_BARRIERS.get() {
+        return Err(rustix::io::Errno::PERM);
+    }
+    let barriers = MODEL.with_borrow(|model| model.as_ref().map(|it| it.barriers.clone()));
+    if command == MembarrierCommand::GlobalExpedited {
+        barriers.iter().flatten().for_each(|barrier| _ = barrier.fetch_add(1, AcqRel));
+    }
+    Ok(())
 }
 
-/// A copy that may race, with no order between its words.
+/// A copy with no order between its words.
 ///
 /// # Safety
 /// As `copy::racy`.
@@ -134,6 +189,8 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     for at in (0..len).step_by(8) {
         // SAFETY: both words are aligned, and lie in the ranges.
         let [from, to] = [from, to].map(|it| unsafe { AtomicU64::from_ptr(it.add(at) as _) });
+        from.cell().inspect(|cell| cell.with(|_| ()));
+        to.cell().inspect(|cell| cell.with_mut(|_| ()));
         to.store(from.load(Relaxed), Relaxed);
     }
 }
