@@ -47,6 +47,15 @@ impl Census {
 }
 
 pub fn threads() -> usize {
+    // ThreadSanitizer starts a thread of its own along with the first other one.
+    if env::var_os("TSAN_OPTIONS").is_some() {
+        static START: Once = Once::new();
+        START.call_once(|| {
+            let first =
+                thread::spawn(|| fs::canonicalize("/proc/thread-self")).join().unwrap().unwrap();
+            eventually("the thread has gone", || (!first.exists()).then_some(()));
+        });
+    }
     fs::read_dir("/proc/self/task").unwrap().count()
 }
 

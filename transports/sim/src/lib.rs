@@ -2,6 +2,25 @@
 //!
 //! Give each worker a [`Host`] of one [`Sim`], and drive all of them from one thread. The seed
 //! decides every delay and where payloads are split, so a run replays exactly.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! let sim = ucp_sim::Sim::new(7);
+//! let [client, server] = [(); 2].map(|()| ucp::Builder::new().network(sim.host()).build_local());
+//! let (client, server) = (client?, server?);
+//! let connect = client.connect(&server.address()?);
+//! while !connect.is_finished() {
+//!     client.progress();
+//!     server.progress();
+//! }
+//! let endpoint = connect.wait()?;
+//!
+//! sim.stall(endpoint.peer_addr().unwrap().ip(), true);
+//! let reply = endpoint.tag_recv(1).timeout(Duration::from_secs(60)); // It takes no real minute.
+//! assert_eq!(reply.wait().unwrap_err().kind(), ucp::ErrorKind::TimedOut);
+//! # Ok::<(), ucp::Error>(())
+//! ```
 
 mod host;
 mod lane;
