@@ -28,6 +28,9 @@ pub(super) struct Epochs {
     /// How many counted frames the peer has been asked about, and has confirmed.
     asked: u64,
     pub confirmed: u64,
+    /// The epoch that a close ended is over, and this is the first failure from there on. No later
+    /// flush may take that from the close.
+    closed: Option<Option<Error>>,
     /// The peer should be asked.
     ask: bool,
 }
@@ -100,9 +103,10 @@ impl Epochs {
         self.present.fault.get_or_insert_with(|| error.clone());
     }
 
-    /// The first failure that no flush has reported.
+    /// The first failure that no flush has reported, or that a close must.
     pub fn fault(&self) -> Option<&Error> {
-        self.past.iter().chain([&self.present]).find_map(|epoch| epoch.fault.as_ref())
+        let faults = self.past.iter().chain([&self.present]).map(|epoch| &epoch.fault);
+        self.closed.iter().chain(faults).find_map(Option::as_ref)
     }
 
     /// An epoch that is over counts as the oldest that is not.
@@ -166,6 +170,9 @@ impl Protocol {
             && let Some(over) =
                 epochs.past.pop_front_if(|it| it.open == 0 && it.mark <= epochs.confirmed)
         {
+            if over.flush.is_none() || matches!(epochs.closed, Some(None)) {
+                epochs.closed = Some(over.fault.clone());
+            }
             let flush = over.flush.and_then(|id| Some((id, self.requests.pending(id)?)));
             if let Some(fault) = &over.fault
                 && flush.as_ref().is_none_or(|(_, slot)| !slot.observed)

@@ -162,6 +162,18 @@ fn a_stale_put_fails_only_the_first_flush_after_it<M: Mode>(lab: &Lab<M>) {
     }
 }
 
+/// P3.5, P5.3, R4.
+fn a_flush_behind_a_close_does_not_take_its_failure<M: Mode>(lab: &Lab<M>) {
+    for is_the_workers in [false, true] {
+        let (a, _b) = lab.staged();
+        a.put(&unknown_key(), 0, b"x").detach();
+        let close = a.close();
+        let flush = if is_the_workers { a.worker.flush() } else { a.flush() };
+        lab.fails(close, ErrorKind::InvalidKey);
+        lab.fails(flush, ErrorKind::InvalidKey);
+    }
+}
+
 /// R4, with more unreported refusals than a target keeps apart.
 fn no_stale_put_goes_unreported_however_many_flushes_wait<M: Mode>(lab: &Lab<M>) {
     let (a, b) = lab.staged();
@@ -204,5 +216,6 @@ conformance!(
     a_detached_failure_is_reported_once_by_the_next_flush_or_close,
     a_stale_put_fails_only_the_first_flush_after_it,
     no_stale_put_goes_unreported_however_many_flushes_wait,
+    a_flush_behind_a_close_does_not_take_its_failure,
     a_flush_ends_when_the_send_that_it_waits_for_is_aborted,
 );

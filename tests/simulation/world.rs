@@ -183,7 +183,8 @@ impl World {
                 self.sim.advance(Duration::from_millis(5));
             }
             let labels = || self.tasks.iter().map(|it| &it.label).collect::<Vec<_>>();
-            assert!(self.sim.now() - start < PATIENCE, "it hangs, with {:?}", labels());
+            let usage = || self.hosts.iter().map(|it| it.worker.usage()).collect::<Vec<_>>();
+            assert!(self.sim.now() - start < PATIENCE, "it hangs: {:?}, {:?}", labels(), usage());
         }
     }
 
@@ -204,10 +205,8 @@ impl World {
         self.audit_windows();
         self.assert_quiet();
         self.links.clear();
-        for host in &self.hosts {
-            host.worker.progress();
-            assert_eq!(host.worker.usage(), Usage::default());
-        }
+        // A revoke that was aborted goes on, and looks only now and then whether it is over.
+        self.settle(|world| world.hosts.iter().all(|it| it.worker.usage() == Usage::default()));
         let (sim, digest) = (self.sim.clone(), self.digest.finish());
         drop(self);
         assert_eq!(sim.resources(), 0, "the simulator's resources leak");
