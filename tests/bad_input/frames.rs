@@ -74,6 +74,15 @@ fn a_frame_that_breaks_a_rule_costs_its_endpoint(case: &Case) {
         ("a piece of a message after a gap", data(1, &fits)),
         ("a piece of a message far away", data(u64::MAX, &fits)),
         ("a piece longer than its message", data(0, &[0; LEN + 1])),
+        (
+            "a second piece longer than the rest of its message",
+            [data(0, &fits), DATA.carrying(&[0, 1, 8], &[0; LEN - 7])].concat(),
+        ),
+        (
+            "stream bytes after the end",
+            [STREAM_END.with(&[0]), STREAM.carrying(&[], &fits)].concat(),
+        ),
+        ("a synchronous message out of turn", SYNC.carrying(&[1, TAG], &fits)),
         ("lent bytes where nothing can be lent", STREAM_LENT.with(&[0, 8, 1, 8, 1])),
         ("endless lent bytes", STREAM_LENT.with(&[u64::MAX; 5])),
         ("an acknowledgement of nothing lent", STREAM_TAKEN.with(&[1, 0])),
@@ -87,6 +96,10 @@ fn a_frame_that_breaks_a_rule_costs_its_endpoint(case: &Case) {
         ("a piece of a get twice", GET_DATA.carrying(&[0, 0], &fits).repeat(2)),
         ("a piece of a get far away", GET_DATA.carrying(&[0, u64::MAX], &fits)),
         ("a piece longer than its get", GET_DATA.carrying(&[0, 0], &[0; LEN + 1])),
+        (
+            "a second piece longer than the rest of its get",
+            [GET_DATA.carrying(&[0, 0], &fits), GET_DATA.carrying(&[0, 8], &[0; LEN - 7])].concat(),
+        ),
         ("a route in answer to a get", RESOLVED.with(&[0, len, 3, 1, 1, 8, 1])),
         ("a route for a slot that asked for none", RESOLVED.with(&[4, len, 3, 1, 1, 8, 1])),
         ("a refusal for a slot that asked for nothing", REFUSED.with(&[4, 1])),

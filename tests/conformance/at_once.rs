@@ -1,5 +1,7 @@
 //! Receives that take their bytes from the lane as they are posted, without a turn.
 
+use futures_lite::{AsyncReadExt, AsyncWriteExt, future};
+
 use crate::harness::*;
 
 /// A pair whose second side has what `send` sent in its lane, unseen: a turn stops once it has ended
@@ -64,7 +66,82 @@ fn stream_bytes_that_were_taken_at_once_hold_up_the_next_and_go_back<M: Mode>(la
     lab.assert_reads(&b, &bytes[250..]);
 }
 
+/// T2. The later receive is the one that is posted, or tested, while the frame is waiting.
+fn a_receive_takes_nothing_at_once_that_is_an_earlier_ones<M: Mode>(lab: &Lab<M>) {
+    let (_a, b) = with_frames_waiting(lab, |a| {
+        a.tag_send(2, "other").detach();
+        ["first", "second"].into_iter().for_each(|text| a.tag_send(1, text).detach());
+    });
+    let earlier = b.tag_recv_into(1, vec![0; 8]);
+    assert_eq!(lab.ok(b.tag_recv_into(2, vec![0; 8])).bytes(), b"other");
+    let mut later = b.tag_recv_into(1, vec![0; 8]);
+    let later = later.test().unwrap_or_else(|| lab.finish(later));
+    assert_eq!([lab.ok(earlier).bytes(), later.unwrap().bytes()], [&b"first"[..], b"second"]);
+}
+
+/// T2, A2.
+fn a_receive_takes_nothing_at_once_that_is_behind_a_stored_message<M: Mode>(lab: &Lab<M>) {
+    let (_a, b) = with_frames_waiting(lab, |a| {
+        ["first", "second"].into_iter().for_each(|text| a.tag_send(1, text).detach());
+    });
+    drop(b.tag_recv_into(1, vec![0; 8]));
+    assert_eq!(lab.ok(b.tag_recv_into(1, vec![0; 8])).bytes(), b"first");
+    assert_eq!(lab.ok(b.tag_recv(1))[..], *b"second");
+}
+
+/// M2.
+fn an_active_message_is_taken_at_once_only_from_its_queue_and_in_turn<M: Mode>(lab: &Lab<M>) {
+    let (_a, b) = with_frames_waiting(lab, |a| {
+        for (id, header) in [(2, b"other"), (1, b"first"), (1, b"later")] {
+            a.am_send(id, header, "").detach();
+        }
+    });
+    let earlier = b.am_recv(1);
+    let other = b.am_recv(2);
+    let mut later = b.am_recv(1);
+    let later = later.test().unwrap_or_else(|| lab.finish(later)).unwrap();
+    let headers = [lab.ok(other), lab.ok(earlier), later].map(|it| it.header().to_vec());
+    assert_eq!(headers, [b"other", b"first", b"later"]);
+}
+
+/// S1, S5. The frame behind the stream's first byte is a message, and is no business of a reader's.
+fn stream_bytes_are_taken_at_once_only_in_their_order<M: Mode>(lab: &Lab<M>) {
+    for by_reader in [false, true] {
+        let (_a, b) = with_frames_waiting(lab, |a| {
+            a.stream_send("a").detach();
+            a.stream_send("b").detach();
+            a.tag_send(1, "message").detach();
+            a.stream_send("c").detach();
+        });
+        drop(b.stream_recv_exact(vec![0]));
+        let mut bytes = vec![0; 3];
+        if by_reader {
+            future::block_on(b.reader().read_exact(&mut bytes)).unwrap();
+        } else {
+            bytes = lab.ok(b.stream_recv_exact(bytes)).0;
+        }
+        assert_eq!((&bytes[..], &lab.ok(b.tag_recv(1))[..]), (&b"abc"[..], &b"message"[..]));
+    }
+}
+
+/// S1, S5, R9.
+fn a_write_does_not_pass_a_send_that_is_waiting<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.staged();
+    let frozen = lab.freeze(&b.worker);
+    let _get = a.get(&unknown_key(), 0, vec![0]);
+    a.fence();
+    a.stream_send("first").detach();
+    future::block_on(a.writer().write_all(b"second")).unwrap();
+    drop(frozen);
+    lab.assert_reads(&b, b"firstsecond");
+}
+
 conformance!(
+    a_receive_takes_nothing_at_once_that_is_an_earlier_ones,
+    a_receive_takes_nothing_at_once_that_is_behind_a_stored_message,
+    an_active_message_is_taken_at_once_only_from_its_queue_and_in_turn,
+    stream_bytes_are_taken_at_once_only_in_their_order,
+    a_write_does_not_pass_a_send_that_is_waiting,
     messages_that_were_taken_at_once_are_given_back_in_order,
     a_receive_takes_at_once_only_what_matches_and_fits,
     stream_bytes_that_were_taken_at_once_hold_up_the_next_and_go_back,

@@ -71,6 +71,31 @@ fn sends_past_the_announcement_limit_wait_at_the_sender<M: Mode>(lab: &Lab<M>) {
     lab.ok(last);
 }
 
+/// P8.2.
+fn tagged_sends_that_wait_hold_back_no_active_message<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.pair_with(|it| it.max_announced(0));
+    let sends = flood(&a, 1, 65, a.eager() + 1);
+    lab.ok(a.am_send(1, b"header", ""));
+    assert_eq!(lab.ok(b.am_recv(1)).header(), b"header");
+    assert!(a.worker.usage().requests >= sends.len());
+    drain(lab, &b, 1, a.eager() + 1, sends);
+}
+
+/// P8.1, A2.
+fn a_message_that_is_given_back_is_charged_once<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.staged();
+    let (len, used) = (a.eager() + 1, || b.worker.usage().budget_used);
+    let (before, receive) = (used(), b.tag_recv_into(1, vec![0; len]));
+    lab.ok(a.tag_send(1, pattern(0, len)));
+    drop(receive);
+    for _ in 0..2 {
+        assert_eq!(used() - before, len + 256);
+        drop(b.tag_recv(1));
+    }
+    lab.ok(b.tag_recv(1));
+    assert_eq!(used(), before);
+}
+
 /// P8.1: what is received, truncated or given back and received gives its room back.
 fn the_budget_does_not_shrink_with_use<M: Mode>(lab: &Lab<M>) {
     let (a, b) = lab.pair_with(|it| it.memory_budget(MIB).max_announced(0));
@@ -306,6 +331,8 @@ conformance!(
     many_peers_share_one_budget,
     a_message_behind_a_full_budget_can_be_received,
     sends_past_the_announcement_limit_wait_at_the_sender,
+    tagged_sends_that_wait_hold_back_no_active_message,
+    a_message_that_is_given_back_is_charged_once,
     the_budget_does_not_shrink_with_use,
     the_leftovers_of_closed_endpoints_count_until_they_are_received,
     unread_streams_of_forgotten_endpoints_give_their_room_back,

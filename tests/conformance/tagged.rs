@@ -205,6 +205,17 @@ fn a_large_send_waits_for_its_receive_and_holds_up_nothing<M: Mode>(lab: &Lab<M>
     lab.ok(send);
 }
 
+/// T5. With direct access the receiver copies it from where it lies.
+fn an_announced_message_needs_nothing_more_of_a_local_sender<M: Mode>(lab: &Lab<M>) {
+    let (b, a) = lab.staged();
+    let send = a.tag_send(1, a.copy(Store::Library, pattern(0, 100 * KIB)));
+    lab.ok(b.tag_probe(1));
+    let frozen = lab.fabric().is_direct().then(|| lab.freeze(&a.worker));
+    assert_same(&lab.ok(b.tag_recv(1)), pattern(0, 100 * KIB));
+    drop(frozen);
+    lab.ok(send);
+}
+
 /// N7, T6.
 fn a_library_sized_receive_refuses_a_message_over_the_limit<M: Mode>(lab: &Lab<M>) {
     let max = 100 * KIB;
@@ -281,6 +292,7 @@ conformance!(
     an_eager_send_ends_without_its_peer_and_goes_out_without_its_worker,
     a_large_send_waits_for_its_receive_and_holds_up_nothing,
     a_library_sized_receive_refuses_a_message_over_the_limit,
+    an_announced_message_needs_nothing_more_of_a_local_sender,
     a_try_send_sends_all_or_nothing,
     large_messages_cross_in_both_directions_at_once,
     thousands_of_announced_messages_can_be_received_in_any_order,

@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
     let tests = [case!(with_endpoints), case!(with_queue_depth), case!(with_message_size)];
     let mut tests = Vec::from(tests.map(|test| test.only(|it| !it.is_rdma() && !it.is_fabric())));
     tests.push(case!(very_many_messages_are_given_back_in_any_order).once());
+    tests.push(case!(requests_that_have_ended_leave_nothing).once());
     tests
 }
 
@@ -63,7 +64,7 @@ fn very_many_messages_are_given_back_in_any_order(case: &Case) {
     let worker = case.worker::<Local>();
     let near = worker.connect(&worker.address().unwrap()).wait().unwrap();
     let mut receives: Vec<_> = (0..COUNT).map(|_| worker.tag_recv(TagPattern::ANY)).collect();
-    (0..COUNT).for_each(|tag| drop(near.tag_send(tag, "").wait().unwrap()));
+    (0..COUNT).for_each(|tag| _ = near.tag_send(tag, "").wait().unwrap());
     near.flush().wait().unwrap();
     fastrand::Rng::with_seed(0).shuffle(&mut receives);
     for receive in receives {
@@ -71,6 +72,14 @@ fn very_many_messages_are_given_back_in_any_order(case: &Case) {
         worker.try_tag_probe(TagPattern::ANY).unwrap();
     }
     assert!((0..COUNT).all(|tag| worker.tag_recv(TagPattern::ANY).wait().unwrap().tag() == tag));
+}
+
+/// P8.1. An endpoint's list of requests has one at its front that never ends.
+fn requests_that_have_ended_leave_nothing(case: &Case) {
+    let worker = case.worker::<Local>();
+    let endpoint = worker.connect(&worker.address().unwrap()).wait().unwrap();
+    let _oldest = endpoint.tag_recv(0);
+    heap::within(64 << 10, || (1..100_000).for_each(|tag| drop(endpoint.tag_recv(tag))));
 }
 
 /// Tables double as they grow, so one may be up to twice as full as another.
