@@ -153,7 +153,7 @@ impl Pair {
     fn new(transport: &str) -> Self {
         let builder = || Builder::new().transports([transport]).bind("127.0.0.1:0");
         let workers = [(); 2].map(|()| builder().linger(Duration::ZERO).build_local().unwrap());
-        let near = finish(&workers, workers[0].connect(&workers[1].address().unwrap())).unwrap();
+        let near = finish(&workers, workers[0].connect(workers[1].address().unwrap())).unwrap();
         Self { near, far: workers[1].endpoints().remove(0), workers }
     }
 

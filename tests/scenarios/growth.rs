@@ -62,7 +62,7 @@ fn with_message_size(case: &Case) {
 fn very_many_messages_are_given_back_in_any_order(case: &Case) {
     const COUNT: u64 = 600_000;
     let worker = case.worker::<Local>();
-    let near = worker.connect(&worker.address().unwrap()).wait().unwrap();
+    let near = worker.connect(worker.address().unwrap()).wait().unwrap();
     let mut receives: Vec<_> = (0..COUNT).map(|_| worker.tag_recv(TagPattern::ANY)).collect();
     (0..COUNT).for_each(|tag| _ = near.tag_send(tag, "").wait().unwrap());
     near.flush().wait().unwrap();
@@ -77,7 +77,7 @@ fn very_many_messages_are_given_back_in_any_order(case: &Case) {
 /// P8.1. An endpoint's list of requests has one at its front that never ends.
 fn requests_that_have_ended_leave_nothing(case: &Case) {
     let worker = case.worker::<Local>();
-    let endpoint = worker.connect(&worker.address().unwrap()).wait().unwrap();
+    let endpoint = worker.connect(worker.address().unwrap()).wait().unwrap();
     let _oldest = endpoint.tag_recv(0);
     heap::within(64 << 10, || (1..100_000).for_each(|tag| drop(endpoint.tag_recv(tag))));
 }

@@ -49,7 +49,7 @@ fn a_silent_address_has_so_long_a_head_start(_: &Case) {
     let mut bytes = address.to_bytes();
     let entry = [&[2, 4][..], &first.ip().octets(), &first.port().to_le_bytes()].concat();
     bytes.splice(37..38, entry);
-    let connect = workers[0].connect(&WorkerAddress::from_bytes(&bytes).unwrap());
+    let connect = workers[0].connect(WorkerAddress::from_bytes(&bytes).unwrap());
     assert_takes(Duration::from_millis(100), &sim, &workers[..2], || connect.is_finished());
     connect.wait().unwrap().force_close();
 }
@@ -75,7 +75,7 @@ fn an_abort_waits_so_long_for_a_silent_rail(_: &Case) {
 /// N37.
 fn a_dropped_worker_lingers_so_long(_: &Case) {
     let (sim, [near, far]) = workers();
-    let connect = near.connect(&far.address().unwrap());
+    let connect = near.connect(far.address().unwrap());
     finish(&[near.clone(), far.clone()], connect).unwrap().tag_send(1, "unconfirmed").detach();
     let start = sim.now();
     drop(near);

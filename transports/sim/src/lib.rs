@@ -9,7 +9,7 @@
 //! let sim = ucp_sim::Sim::new(7);
 //! let [client, server] = [(); 2].map(|()| ucp::Builder::new().network(sim.host()).build_local());
 //! let (client, server) = (client?, server?);
-//! let connect = client.connect(&server.address()?);
+//! let connect = client.connect(server.address()?);
 //! while !connect.is_finished() {
 //!     client.progress();
 //!     server.progress();
