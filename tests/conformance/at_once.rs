@@ -1,6 +1,7 @@
 //! Receives that take their bytes from the lane as they are posted, without a turn.
 
 use futures_lite::{AsyncReadExt, AsyncWriteExt, future};
+use ucp::{Request, op};
 
 use crate::harness::*;
 
@@ -18,6 +19,18 @@ fn with_frames_waiting<M: Mode>(lab: &Lab<M>, send: impl FnOnce(&Side<M>)) -> Pa
     lab.until(|| first.test().map(Result::unwrap).is_some());
     drop(frozen);
     (a, b)
+}
+
+/// Leaves what `send` sends in the lane of a manual side, which makes no turn meanwhile.
+fn unseen<M: Mode>(
+    lab: &Lab<M>,
+    to: &Side<M>,
+    send: impl FnOnce() -> Request<op::Transfer<&'static str>, M>,
+) {
+    while to.worker.progress() {}
+    let _frozen = lab.freeze(&to.worker);
+    lab.ok(send());
+    lab.sim().inspect(|sim| sim.advance(SOON));
 }
 
 /// A2, P5.2, T2.
@@ -68,15 +81,15 @@ fn stream_bytes_that_were_taken_at_once_hold_up_the_next_and_go_back<M: Mode>(la
 
 /// T2. The later receive is the one that is posted, or tested, while the frame is waiting.
 fn a_receive_takes_nothing_at_once_that_is_an_earlier_ones<M: Mode>(lab: &Lab<M>) {
-    let (_a, b) = with_frames_waiting(lab, |a| {
-        a.tag_send(2, "other").detach();
-        ["first", "second"].into_iter().for_each(|text| a.tag_send(1, text).detach());
-    });
+    let (a, b) = lab.staged();
     let earlier = b.tag_recv_into(1, vec![0; 8]);
-    assert_eq!(lab.ok(b.tag_recv_into(2, vec![0; 8])).bytes(), b"other");
+    unseen(lab, &b, || {
+        a.tag_send(1, "first").detach();
+        a.tag_send(1, "later")
+    });
     let mut later = b.tag_recv_into(1, vec![0; 8]);
-    let later = later.test().unwrap_or_else(|| lab.finish(later));
-    assert_eq!([lab.ok(earlier).bytes(), later.unwrap().bytes()], [&b"first"[..], b"second"]);
+    let later = later.test().unwrap_or_else(|| lab.finish(later)).unwrap();
+    assert_eq!([lab.ok(earlier).bytes(), later.bytes()], [b"first", b"later"]);
 }
 
 /// T2, A2.
@@ -91,17 +104,21 @@ fn a_receive_takes_nothing_at_once_that_is_behind_a_stored_message<M: Mode>(lab:
 
 /// M2.
 fn an_active_message_is_taken_at_once_only_from_its_queue_and_in_turn<M: Mode>(lab: &Lab<M>) {
-    let (_a, b) = with_frames_waiting(lab, |a| {
-        for (id, header) in [(2, b"other"), (1, b"first"), (1, b"later")] {
-            a.am_send(id, header, "").detach();
-        }
-    });
+    let (a, b) = lab.staged();
     let earlier = b.am_recv(1);
-    let other = b.am_recv(2);
+    unseen(lab, &b, || {
+        a.am_send(1, b"first", "").detach();
+        a.am_send(1, b"later", "")
+    });
     let mut later = b.am_recv(1);
     let later = later.test().unwrap_or_else(|| lab.finish(later)).unwrap();
-    let headers = [lab.ok(other), lab.ok(earlier), later].map(|it| it.header().to_vec());
-    assert_eq!(headers, [b"other", b"first", b"later"]);
+    assert_eq!([lab.ok(earlier).header(), later.header()], [b"first", b"later"]);
+
+    unseen(lab, &b, || {
+        a.am_send(2, b"other", "").detach();
+        a.am_send(1, b"right", "")
+    });
+    assert_eq!(lab.ok(b.am_recv(1)).header(), b"right");
 }
 
 /// S1, S5. The frame behind the stream's first byte is a message, and is no business of a reader's.
@@ -124,6 +141,41 @@ fn stream_bytes_are_taken_at_once_only_in_their_order<M: Mode>(lab: &Lab<M>) {
     }
 }
 
+/// S3. No frame follows that could make a turn fill the second.
+fn taking_a_read_that_ended_at_once_makes_way_for_the_next<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.staged();
+    a.stream_send("ab").detach();
+    lab.sync(&a, &b);
+    let [first, second] = [(); 2].map(|()| b.stream_recv(vec![0]));
+    assert_eq!(first.wait().unwrap().0, b"a");
+    assert!(second.is_finished());
+    assert_eq!(second.wait().unwrap().0, b"b");
+}
+
+/// S5. A reader takes long frames from the lane itself.
+fn a_reader_leaves_the_long_frames_of_others_alone<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.staged();
+    let window = b.expose(b.blank(Store::Heap, a.eager() + 1));
+    lab.resolve(&a, &window.key());
+    let (frozen, mut first) = (lab.freeze(&b.worker), b.tag_recv_into(0, vec![0; 8]));
+    a.tag_send(0, b"first").detach();
+    a.stream_send("stream").detach();
+    let put = a.put(&window.key(), 0, pattern(0, window.len()));
+    (0..100).for_each(|_| _ = lab.turn());
+    lab.until(|| first.test().map(Result::unwrap).is_some());
+    drop(frozen);
+    let (mut reader, mut bytes) = (b.reader(), [0; 100]);
+    let mut read = None;
+    lab.until(|| {
+        read = future::block_on(future::poll_once(reader.read(&mut bytes)));
+        read.is_some()
+    });
+    assert_eq!(bytes[..read.unwrap().unwrap()], *b"stream");
+    lab.ok(put);
+    lab.ok(a.flush());
+    assert_same(&contents(&window), pattern(0, window.len()));
+}
+
 /// S1, S5, R9.
 fn a_write_does_not_pass_a_send_that_is_waiting<M: Mode>(lab: &Lab<M>) {
     let (a, b) = lab.staged();
@@ -141,6 +193,8 @@ conformance!(
     a_receive_takes_nothing_at_once_that_is_behind_a_stored_message,
     an_active_message_is_taken_at_once_only_from_its_queue_and_in_turn,
     stream_bytes_are_taken_at_once_only_in_their_order,
+    taking_a_read_that_ended_at_once_makes_way_for_the_next,
+    a_reader_leaves_the_long_frames_of_others_alone,
     a_write_does_not_pass_a_send_that_is_waiting,
     messages_that_were_taken_at_once_are_given_back_in_order,
     a_receive_takes_at_once_only_what_matches_and_fits,

@@ -22,8 +22,10 @@ pub fn tests() -> Vec<Test> {
 
 /// P9.4.
 fn small_messages_make_no_allocation_at_either_end<M: Build>(case: &Case) {
-    // A waiter that never sleeps leaves that path to the next test.
-    let pair = Pair::<M>::new(case, case.builder().spin(Duration::from_secs(1)));
+    // A waiter that never sleeps leaves that path to the next test. With io_uring it needs the progress
+    // thread, and on a busy machine would spin for a time slice at each step.
+    let spin = if case.transport().uses_epoll() { Duration::from_secs(1) } else { Duration::ZERO };
+    let pair = Pair::<M>::new(case, case.builder().spin(spin));
     for len in [8, 1000] {
         for (name, step) in Pair::STEPS {
             assert_no_allocation(
