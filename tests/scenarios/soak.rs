@@ -41,7 +41,7 @@ fn one_worker_outlasts_many_peers(case: &Case) {
             baseline.get_or_insert_with(Census::take).assert_restored();
         }
         let half = &mut highest[usize::from(start.elapsed() > length / 2 && seed >= 2)];
-        *half = [half[0].max(heap::live_bytes()), half[1].max(census::memory("VmRSS"))];
+        *half = [half[0].max(heap::with_libraries()), half[1].max(census::memory("VmRSS"))];
         seed += 1;
     }
     let [done, failed] = TALLY.each_ref().map(|count| count.load(Relaxed));

@@ -11,6 +11,13 @@ pub fn live_bytes() -> usize {
     LIVE.load(Relaxed)
 }
 
+/// The same, with what C libraries have. Under a sanitizer the C library knows of nothing.
+pub fn with_libraries() -> usize {
+    // SAFETY: it has no requirements.
+    let heap = unsafe { libc::mallinfo2() };
+    live_bytes().max(heap.uordblks + heap.hblkhd)
+}
+
 /// Runs `work`, and returns the most by which the heap grew meanwhile.
 pub fn growth(work: impl FnOnce()) -> usize {
     let before = live_bytes();
