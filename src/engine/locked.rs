@@ -58,7 +58,7 @@ impl<'a, M: Parts> Locked<'a, M> {
         if self.protocol.deferred.len() > ON_STACK {
             return self.leave_with_many();
         }
-        let deferred: SmallVec<[Deferred; ON_STACK]> = self.protocol.deferred.drain(..).collect();
+        let deferred: SmallVec<Deferred, ON_STACK> = self.protocol.deferred.drain(..).collect();
         M::make_way(self.defuse());
         deferred.into_iter().for_each(run);
     }

@@ -94,7 +94,7 @@ impl Region {
             self.last_user.store(address, Release);
         }
         let add = |pins| (pins & REVOKED == 0).then_some(pins + 1);
-        self.pins.fetch_update(AcqRel, Relaxed, add).is_ok()
+        self.pins.try_update(AcqRel, Relaxed, add).is_ok()
     }
 
     pub(super) fn unpin(&self) {

@@ -93,7 +93,7 @@ impl Protocol {
                 self.on_update(id, (name, offset), &update, epoch)
             }
             Frame::FetchUpdate { slot, name, offset, update } => {
-                self.on_fetch_update(id, slot, (name, offset), &update)?;
+                self.on_try_update(id, slot, (name, offset), &update)?;
             }
             Frame::Fetched { slot, old } => self.on_fetched(id, slot, old)?,
             Frame::Resolve { slot, name } => self.on_resolve(id, slot, name)?,

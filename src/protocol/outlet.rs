@@ -65,7 +65,7 @@ impl Outlet {
         let Some(second) = spans.next() else {
             return self.send(frame, first).then_some(first.len());
         };
-        let mut list = SmallVec::<[Span<'_>; 16]>::new();
+        let mut list = SmallVec::<Span<'_>, 16>::new();
         list.extend([first, second]);
         list.extend(spans);
         self.send_list(frame, &list).then(|| list.iter().map(|span| span.len()).sum())
@@ -82,7 +82,7 @@ impl Outlet {
     pub fn read_rooms<'a>(&mut self, mut rooms: impl Iterator<Item = SpanMut<'a>>) -> usize {
         let first = rooms.next().unwrap_or_else(|| SpanMut::new(&mut []));
         let Some(second) = rooms.next() else { return self.lane.read(first) };
-        let mut list = SmallVec::<[SpanMut<'_>; 16]>::new();
+        let mut list = SmallVec::<SpanMut<'_>, 16>::new();
         list.extend([first, second]);
         list.extend(rooms.take(MAX_SPANS - 2));
         self.lane.read_list(&mut list)

@@ -3,7 +3,7 @@
 //! The connecting side proves first, so a stranger gets nothing from a listener against which to
 //! test guesses.
 
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 
 use crate::protocol::wire::{MAGIC, VERSION};

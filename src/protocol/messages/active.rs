@@ -62,7 +62,7 @@ impl Peer {
     }
 }
 
-fn lens(data: &Held) -> SmallVec<[u8; 128]> {
+fn lens(data: &Held) -> SmallVec<u8, 128> {
     (0..)
         .map_while(|index| data.range_of(index))
         .flat_map(|part| part.len().to_le_bytes())

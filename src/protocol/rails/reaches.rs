@@ -21,7 +21,7 @@ impl Reaches {
         Self(std::array::from_fn(|rail| other.0[rail].and(self.0[rail])))
     }
 
-    pub fn encode(&self) -> SmallVec<[u8; LONGEST]> {
+    pub fn encode(&self) -> SmallVec<u8, LONGEST> {
         let mut bytes = SmallVec::new();
         for (rail, reach) in self.0.iter().enumerate() {
             if let Some(Reach { key, address }) = *reach {
@@ -30,7 +30,7 @@ impl Reaches {
                 to.put_u8(rail as u8);
                 to.put_u64_le(key);
                 to.put_u64_le(address);
-                bytes.extend_from_slice(&entry);
+                bytes.extend(entry);
             }
         }
         bytes

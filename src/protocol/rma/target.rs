@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Weak;
 
 use bytes::Buf;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use ucp_transport::{Incoming, SpanMut, Update};
 
 use super::resolve::Resolving;
@@ -40,7 +40,7 @@ enum Reply {
 struct Reading {
     name: u128,
     /// The ranges that are left, last first.
-    ranges: SmallVec<[Range<usize>; 1]>,
+    ranges: SmallVec<Range<usize>, 1>,
     end: usize,
     sent: usize,
 }
@@ -116,7 +116,7 @@ impl Protocol {
         }
     }
 
-    pub(in crate::protocol) fn on_fetch_update(
+    pub(in crate::protocol) fn on_try_update(
         &mut self,
         peer: Id,
         slot: usize,
@@ -148,7 +148,12 @@ impl Protocol {
         len: usize,
     ) -> Result<(), Error> {
         let end = offset.saturating_add(len);
-        let reading = Reading { name, ranges: smallvec![offset..end], end, sent: 0 };
+        let reading = Reading {
+            name,
+            ranges: SmallVec::from_iter(std::iter::once(offset..end)),
+            end,
+            sent: 0,
+        };
         self.owe(peer, slot, len, (Reply::Bytes(reading), 0))
     }
 
@@ -170,7 +175,7 @@ impl Protocol {
             let start = entry.get_u64_le() as usize;
             start..start.saturating_add(entry.get_u64_le() as usize)
         };
-        let ranges: SmallVec<[_; 1]> = bytes.chunks(16).rev().map(range).collect();
+        let ranges: SmallVec<_, 1> = bytes.chunks(16).rev().map(range).collect();
         let end = ranges.iter().map(|range| range.end).max().unwrap_or(0);
         let total = ranges.iter().map(Range::len).fold(0, usize::saturating_add);
         let reply = Reply::Bytes(Reading { name, ranges, end, sent: 0 });

@@ -106,7 +106,7 @@ impl Address {
 
     /// The address from which the kernel would send to this one. No packet is sent.
     fn source(&self) -> Option<IpAddr> {
-        let ip = Some(self.gid.to_canonical()).filter(|_| self.kind != Kind::InfiniBand)?;
+        let ip = (self.kind != Kind::InfiniBand).then(|| self.gid.to_canonical())?;
         let any: IpAddr = if ip.is_ipv4() { [0; 4].into() } else { [0; 16].into() };
         let socket = UdpSocket::bind(SocketAddr::new(any, 0)).ok()?;
         socket.connect(SocketAddr::new(ip, ROCE_PORT)).ok()?;
