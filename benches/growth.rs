@@ -1,15 +1,20 @@
-//! How time grows with the work: `cargo bench --bench growth [FILTER]`.
+//! How time grows with the work: `cargo bench --bench growth [WORD...]`.
 //!
 //! Each job is done at its usual size and at ten and a hundred times that, on two workers of one thread.
 //! The figure is CPU time for each unit, at its best of three, so a flat row is a linear job.
+
+#[path = "support/pair.rs"]
+mod pair;
+mod support;
 
 use std::cell::Cell;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use pair::Pair;
 use rustix::time::{ClockId, clock_gettime};
 use ucp::op::Operation;
-use ucp::{Access, Atomic, Builder, Endpoint, Local, LocalWorker, Request, TagPattern};
+use ucp::{Access, Atomic, Builder, Endpoint, Local, Request, TagPattern};
 
 type Job = fn(&Pair, usize);
 
@@ -113,17 +118,17 @@ const JOBS: &[(&str, usize, Job)] = &[
 ];
 
 fn main() {
-    let filter = std::env::args().skip(1).find(|it| !it.starts_with('-')).unwrap_or_default();
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     let raised = rustix::process::Rlimit { current: limit.maximum, ..limit };
     rustix::process::setrlimit(rustix::process::Resource::Nofile, raised).unwrap();
-    println!(
-        "| Job | Usual size | Transport | µs each | At 10x | At 100x |\n|---|---|---|---|---|---|"
-    );
-    for (name, usual, job) in JOBS.iter().filter(|(name, ..)| name.contains(&filter)) {
+    support::print_heading(&["Job", "Usual size", "Transport", "µs each", "At 10x", "At 100x"]);
+    for (name, usual, job) in JOBS.iter().filter(|(name, ..)| support::is_wanted(&[name])) {
         for transport in ["shm", "tcp"] {
             let each = |size: usize| {
-                let best = (0..3).map(|_| time(&Pair::new(transport), *job, size)).min().unwrap();
+                let best = (0..3)
+                    .map(|_| time(&Pair::new(transport, Builder::build_local), *job, size))
+                    .min()
+                    .unwrap();
                 best.as_secs_f64() * 1e6 / size as f64
             };
             let [first, second, third] = [1, 10, 100].map(|times| each(times * usual));
@@ -143,24 +148,7 @@ fn tags(count: usize) -> std::ops::Range<u64> {
     0..count as u64
 }
 
-struct Pair {
-    near: Endpoint<Local>,
-    far: Endpoint<Local>,
-    workers: [LocalWorker; 2],
-}
-
 impl Pair {
-    fn new(transport: &str) -> Self {
-        let builder = || Builder::new().transports([transport]).bind("127.0.0.1:0");
-        let workers = [(); 2].map(|()| builder().linger(Duration::ZERO).build_local().unwrap());
-        let near = finish(&workers, workers[0].connect(workers[1].address().unwrap())).unwrap();
-        Self { near, far: workers[1].endpoints().remove(0), workers }
-    }
-
-    fn finish<O: Operation>(&self, request: Request<O, Local>) -> O::Output<Local> {
-        finish(&self.workers, request)
-    }
-
     /// Posts all the requests, and then waits for each to succeed.
     fn all<O: Operation<Output<Local> = Result<T, E>>, T, E: std::fmt::Debug>(
         &self,
@@ -169,14 +157,4 @@ impl Pair {
         let requests: Vec<_> = requests.into_iter().collect();
         requests.into_iter().for_each(|request| drop(self.finish(request).unwrap()));
     }
-}
-
-fn finish<O: Operation>(workers: &[LocalWorker], request: Request<O, Local>) -> O::Output<Local> {
-    while !request.is_finished() {
-        if !workers.iter().fold(false, |busy, worker| worker.progress() | busy) {
-            // The next turn then looks at the sockets, and does not wait for a tick.
-            workers.iter().for_each(|worker| _ = worker.arm());
-        }
-    }
-    request.wait()
 }

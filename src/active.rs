@@ -10,7 +10,7 @@ use ucp_transport::Traits;
 use crate::claim::Scope;
 use crate::engine::Handle;
 use crate::memory::Held;
-use crate::op::Operation;
+use crate::op::{Opened, Operation};
 use crate::protocol::{Parcel, Posted, Protocol, Shape, Verb};
 use crate::{
     Buffer, Destination, Endpoint, EndpointId, Error, ErrorKind, GenericWorker, Mode, Request,
@@ -91,10 +91,10 @@ impl<M: Mode> ActiveMessage<M> {
             buffers,
             #[inline(always)]
             |protocol, parcel, data| {
-                if D::ANCHORED {
-                    in_a_slot(protocol, parcel, data)
+                if !D::ANCHORED && parcel.unpack(&data) {
+                    Posted::Ended(Opened::AtOnce(parcel))
                 } else {
-                    protocol.receive_active(parcel, data)
+                    in_a_slot(protocol, parcel, data)
                 }
             },
         )

@@ -81,10 +81,15 @@ impl<M: Mode> Endpoint<M> {
     /// # Cancel safety
     /// No message is lost: one is consumed only when the result is handed over. Otherwise it is
     /// matched again, and a transfer that is under way goes on.
-    #[inline]
+    #[inline(always)]
     pub fn tag_recv(&self, tag: impl Into<TagPattern>) -> Request<op::Receive, M> {
         let tag = tag.into();
-        self.start(|protocol, peer| protocol.tag_recv(Some(peer), tag))
+        self.post(
+            Verb::TagReceive,
+            (),
+            #[inline(always)]
+            |engine, _| engine.protocol.tag_recv(Some(self.peer), tag),
+        )
     }
 
     /// Receives the oldest matching message from this peer into `buffer`. A longer message is
@@ -382,6 +387,7 @@ impl<M: Mode> Endpoint<M> {
     fn try_now(&self, attempt: impl FnOnce(&mut Protocol, Id) -> Result<bool>) -> Result<bool> {
         let result = self.worker.enter(|engine| {
             engine.keep_up();
+            engine.count_post();
             attempt(&mut engine.protocol, self.peer)
         });
         result.unwrap_or_else(|| Err(Error::forked()))

@@ -21,6 +21,12 @@ impl<B> Failure<B> {
         Self(Box::new((error, buffer)))
     }
 
+    /// There is no buffer if it has been handed over already.
+    #[cold]
+    pub(crate) fn with(error: Error, buffer: Option<B>) -> Self {
+        Self::new(error, buffer.ok_or_else(Reclaim::never))
+    }
+
     /// Why the operation failed.
     pub fn error(&self) -> &Error {
         &self.0.0
@@ -106,7 +112,7 @@ impl<B> Reclaim<B> {
     }
 
     /// For a buffer that has been handed over already, or that is another process's.
-    pub(crate) fn never() -> Self {
+    fn never() -> Self {
         Self::new(oneshot::channel().1)
     }
 }

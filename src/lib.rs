@@ -39,6 +39,7 @@ mod engine;
 mod error;
 mod failure;
 pub mod io;
+mod lanes;
 mod lease;
 mod listener;
 mod memory;

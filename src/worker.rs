@@ -55,10 +55,16 @@ impl<M: Mode> GenericWorker<M> {
     ///
     /// # Cancel safety
     /// As [`Endpoint::tag_recv`].
-    #[inline]
+    #[inline(always)]
     pub fn tag_recv(&self, tag: impl Into<TagPattern>) -> Request<op::Receive, M> {
         let tag = tag.into();
-        Request::start(&self.handle, |engine| engine.protocol.tag_recv(None, tag))
+        Request::post(
+            &self.handle,
+            (Verb::TagReceive, None),
+            (),
+            #[inline(always)]
+            |engine, _| engine.protocol.tag_recv(None, tag),
+        )
     }
 
     /// Receives the oldest matching message from any peer into `buffer`.

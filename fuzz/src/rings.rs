@@ -76,7 +76,7 @@ impl Segment {
         let (old, new) = (known.as_chunks::<8>().0, now.as_chunks::<8>().0);
         let at = match random.u8(..8) {
             0 => Some(random.usize(..new.len())),
-            1 => Some(16 * random.usize(..7) + random.usize(..2)),
+            1 => Some(16 * random.usize(..8) + random.usize(..2)),
             _ => {
                 random.choice((0..new.len()).filter(|at| old[*at] != new[*at]).collect::<Vec<_>>())
             }

@@ -9,7 +9,7 @@ use ucp_transport::Process;
 
 use super::locked::Locked;
 use super::mode::Parts;
-use super::{Engine, Mailbox, Sleeper};
+use super::{Engine, Mailbox, Shared, Sleeper};
 use crate::Context;
 
 /// What a worker's handles share with its thread.
@@ -44,15 +44,6 @@ impl<M: Parts> Core<M> {
         Some(result)
     }
 
-    /// The same, for a caller that will be back at once.
-    #[inline(always)]
-    pub(super) fn drive<R>(&self, work: impl FnOnce(&mut Engine) -> R) -> Option<R> {
-        let mut engine = self.lock()?;
-        let result = work(&mut engine);
-        engine.make_way();
-        Some(result)
-    }
-
     /// None in a forked child, where the lock may be held for ever.
     #[inline(always)]
     pub(crate) fn lock(&self) -> Option<Locked<'_, M>> {
@@ -70,6 +61,12 @@ impl<M: Parts> Core<M> {
         // Waking early is harmless: every caller looks again.
         let descriptor = &self.descriptors[Sleeper::Library as usize];
         let _ = poll(&mut [PollFd::new(descriptor, PollFlags::IN)], limit.as_ref());
+    }
+}
+
+impl Core<Shared> {
+    pub(super) fn is_locked(&self) -> bool {
+        self.engine.is_locked()
     }
 }
 

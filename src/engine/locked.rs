@@ -10,7 +10,7 @@ use super::Engine;
 use super::mode::Parts;
 use crate::protocol::Deferred;
 
-/// It must go to [`unlock`](Self::unlock) or [`make_way`](Self::make_way).
+/// It must go to [`unlock`](Self::unlock).
 pub(crate) struct Locked<'a, M: Parts> {
     fuse: Fuse,
     guard: M::Guard<'a>,
@@ -37,12 +37,6 @@ impl<'a, M: Parts> Locked<'a, M> {
         if self.has_loose_ends() { self.leave() } else { drop(self.defuse()) }
     }
 
-    /// Unlocks so that a thread which is waiting gets in before this one does again.
-    #[inline(always)]
-    pub fn make_way(self) {
-        if self.has_loose_ends() { self.leave() } else { M::make_way(self.defuse()) }
-    }
-
     #[inline(always)]
     fn defuse(self) -> M::Guard<'a> {
         mem::forget(self.fuse);
@@ -58,9 +52,16 @@ impl<'a, M: Parts> Locked<'a, M> {
         if self.protocol.deferred.len() > ON_STACK {
             return self.leave_with_many();
         }
-        let deferred: SmallVec<Deferred, ON_STACK> = self.protocol.deferred.drain(..).collect();
-        M::make_way(self.defuse());
-        deferred.into_iter().for_each(run);
+        if self.protocol.deferred.len() <= 1 {
+            let only = self.protocol.deferred.pop();
+            drop(self.defuse());
+            return only.into_iter().for_each(run);
+        }
+        // It is filled and drained in place, being too large to move.
+        let mut deferred = SmallVec::<Deferred, ON_STACK>::new();
+        deferred.extend(self.protocol.deferred.drain(..));
+        drop(self.defuse());
+        deferred.drain(..).for_each(run);
     }
 
     /// One turn may end hundreds of a queue's requests, and that must not allocate.
@@ -68,7 +69,7 @@ impl<'a, M: Parts> Locked<'a, M> {
     fn leave_with_many(mut self) {
         let spare = self.spare.clone();
         let mut deferred = mem::replace(&mut self.protocol.deferred, mem::take(&mut spare.lock()));
-        M::make_way(self.defuse());
+        drop(self.defuse());
         deferred.drain(..).for_each(run);
         *spare.lock() = deferred;
     }

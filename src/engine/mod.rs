@@ -2,17 +2,18 @@
 
 mod alarm;
 mod core;
+mod lock;
 mod locked;
 mod mailbox;
 mod mode;
 mod owner;
+mod patience;
 mod thread;
 mod waiting;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use self::core::Core;
 pub(crate) use alarm::Alarm;
 pub use mailbox::Mailbox;
 pub use mode::{Local, Mode, Shared};
@@ -20,7 +21,7 @@ pub(crate) use owner::{Handle, Owner};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use ucp_transport::{Turn, Wake};
-pub(crate) use waiting::{News, block_on};
+pub(crate) use waiting::{News, Polled, block_on};
 
 use self::mailbox::Sleeper;
 use self::waiting::Waiters;
@@ -36,8 +37,8 @@ pub struct Engine {
     spare: Arc<Mutex<Vec<Deferred>>>,
     /// The coarse clock's reading at the last turn.
     tick: i64,
-    /// Which sleepers must be woken if there is work.
-    armed: [bool; 3],
+    /// Which sleepers must be woken if there is work, as bits.
+    armed: u8,
     /// The next turn must poll everything.
     thorough: bool,
     /// A deadline is too near for the coarse clock.
@@ -45,7 +46,7 @@ pub struct Engine {
     /// Time comes from the network, and moves only when that is polled.
     simulated: bool,
     /// How many turns in a row have had work without polling the drivers.
-    unpolled: u32,
+    unpolled: usize,
 }
 
 impl Engine {
@@ -58,7 +59,7 @@ impl Engine {
             wakes: Vec::new(),
             spare: Arc::default(),
             tick: 0,
-            armed: [false; 3],
+            armed: 0,
             thorough: true,
             deadline_near: false,
             unpolled: 0,
@@ -78,8 +79,9 @@ impl Engine {
             busy = self.look_around(tick, home);
         }
         busy |= self.protocol.turn();
-        self.unpolled += 1;
-        if !thorough && (!busy || self.unpolled == MAX_UNPOLLED) {
+        self.unpolled +=
+            1 + std::mem::take(&mut self.protocol.moved) / BYTES_PER_POLL * MAX_UNPOLLED;
+        if !thorough && (!busy || self.unpolled >= MAX_UNPOLLED) {
             busy |= self.poll(Turn { thorough: false, home }) && self.protocol.turn();
         }
         if thorough || self.deadline_near {
@@ -92,10 +94,10 @@ impl Engine {
     }
 
     /// Makes a turn if none was made during this tick. Operations that need nothing of the peer
-    /// call it, or a loop of them would never notice the peer's death.
+    /// call it, or with no progress thread a loop of them would never notice the peer's death.
     #[inline]
     pub(crate) fn keep_up(&mut self) {
-        if tick() != self.tick {
+        if self.waiters.thread.is_none() && tick() != self.tick {
             self.catch_up();
         }
     }
@@ -129,20 +131,21 @@ impl Engine {
             && !self.protocol.is_untidy()
             && self.protocol.routes.drivers().all(|driver| driver.arm())
             && self.protocol.next_deadline().is_none_or(|at| at > now);
-        (self.armed[sleeper as usize], self.thorough) = (false, true);
+        self.disarm(sleeper);
+        self.thorough = true;
         if idle {
             self.alarm.set(self.protocol.next_deadline(), now);
             if std::mem::take(&mut self.protocol.stirred) {
                 self.rouse_all();
             }
-            self.armed[sleeper as usize] = true;
+            self.armed |= 1 << sleeper as u8;
         }
         idle
     }
 
     #[inline(always)]
     fn is_armed(&self) -> bool {
-        self.armed != [false; 3]
+        self.armed != 0
     }
 
     /// Whether something must be done before the lock is released.
@@ -154,7 +157,8 @@ impl Engine {
     /// The sleeper is awake. Returns whether it had been armed.
     #[inline]
     fn disarm(&mut self, sleeper: Sleeper) -> bool {
-        let armed = std::mem::take(&mut self.armed[sleeper as usize]);
+        let armed = self.armed & 1 << sleeper as u8 != 0;
+        self.armed &= !(1 << sleeper as u8);
         self.thorough |= armed;
         armed
     }
@@ -232,4 +236,6 @@ fn tick() -> i64 {
 /// Longer than any tick.
 const NEAR: Duration = Duration::from_millis(11);
 /// A busy lane keeps the drivers from being polled for at most this many turns.
-const MAX_UNPOLLED: u32 = 16;
+const MAX_UNPOLLED: usize = 16;
+/// A turn that moves this much takes far longer than a poll, so one follows it.
+const BYTES_PER_POLL: usize = 128 << 10;

@@ -5,8 +5,9 @@ use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::lock_api::{Mutex, MutexGuard};
 
+use super::lock::Turnstile;
 use super::{Engine, Owner};
 
 /// Whether a worker and its handles can cross threads: [`Shared`] or [`Local`].
@@ -29,11 +30,6 @@ pub trait Parts: Sized + 'static {
     type Guard<'a>: DerefMut<Target = Engine>;
 
     fn lock(lock: &Self::Lock) -> Self::Guard<'_>;
-
-    /// Unlocks so that a thread which is waiting gets in before this one does again.
-    fn make_way(guard: Self::Guard<'_>) {
-        drop(guard);
-    }
 }
 
 impl Mode for Shared {}
@@ -41,17 +37,12 @@ impl Mode for Shared {}
 impl Parts for Shared {
     const LOCAL: bool = false;
     type Handle = Arc<Owner<Self>>;
-    type Lock = Mutex<Engine>;
-    type Guard<'a> = MutexGuard<'a, Engine>;
+    type Lock = Mutex<Turnstile, Engine>;
+    type Guard<'a> = MutexGuard<'a, Turnstile, Engine>;
 
     #[inline]
     fn lock(lock: &Self::Lock) -> Self::Guard<'_> {
         lock.lock()
-    }
-
-    #[inline]
-    fn make_way(guard: Self::Guard<'_>) {
-        MutexGuard::unlock_fair(guard);
     }
 }
 

@@ -63,7 +63,9 @@ impl Owner<Shared> {
         })?;
         let thread = handle.thread().clone();
         self.thread = Some((handle, Mutex::new(done)));
-        self.enter(|engine| engine.waiters.thread = Some(thread));
+        self.enter(|engine| {
+            (engine.waiters.thread, engine.protocol.has_thread) = (Some(thread), true)
+        });
         Ok(())
     }
 }

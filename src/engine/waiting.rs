@@ -14,16 +14,17 @@ use std::time::{Duration, Instant};
 
 use super::core::Core;
 use super::mode::Parts;
+use super::patience::{Patience, Spin};
 use super::{Engine, Mailbox, Sleeper};
-use crate::protocol::Id;
+use crate::protocol::{Id, Protocol};
 
 pub(super) struct Waiters {
-    /// How long to keep looking after the last sign of life.
-    pub spin: Duration,
+    pub patience: Patience,
     pub thread: Option<Thread>,
     pub stopping: bool,
     /// Turns made by others since the progress thread last looked.
     pub user_turns: u32,
+    pub posts: u32,
     /// The owner sleeps on the descriptor, and so can be relied on to drive progress.
     owner_drives: bool,
     /// With no thread, one blocked waiter sleeps on the descriptor, and these wait behind it.
@@ -40,10 +41,11 @@ pub(super) struct Waiters {
 impl Waiters {
     pub fn new(spin: Duration) -> Self {
         Self {
-            spin: spin.min(Duration::from_secs(u32::MAX.into())),
+            patience: Patience::new(spin),
             thread: None,
             stopping: false,
             user_turns: 0,
+            posts: 0,
             owner_drives: false,
             has_sleeper: false,
             followers: Vec::new(),
@@ -62,48 +64,21 @@ impl Waiters {
     }
 }
 
-/// Decides how long an idle loop goes on, reading the clock only now and then.
-///
-/// It never yields: on a busy machine that gives away a whole time slice, where a sleeper is woken
-/// at once.
-#[derive(Default)]
-pub(super) struct Spin {
-    idle_turns: u32,
-    since: Option<Instant>,
-    spent: bool,
-}
-
-impl Spin {
-    pub fn spent() -> Self {
-        Self { spent: true, ..Self::default() }
-    }
-
-    #[inline]
-    pub fn goes_on(&mut self, busy: bool, limit: Duration) -> bool {
-        if busy {
-            *self = Self::default();
-            return true;
-        }
-        self.idle_turns = self.idle_turns.wrapping_add(1);
-        if self.idle_turns.is_multiple_of(16) {
-            self.spent |= self.since.get_or_insert_with(Instant::now).elapsed() >= limit;
-        }
-        !self.spent && !limit.is_zero()
-    }
-}
-
 enum Blocked {
     Ended,
     Again,
+    Yield,
     /// Another thread is driving.
     Park,
     Sleep,
 }
 
-enum Polled {
+pub(crate) enum Polled {
     Ended,
     /// Come back at once.
     Driving,
+    /// The same, after giving other threads a chance.
+    Yielding,
     /// Someone else will drive.
     Riding,
 }
@@ -115,24 +90,57 @@ impl Engine {
         self.waiters.user_turns = self.waiters.user_turns.saturating_add(1);
     }
 
+    /// Follows the post of a send, a put, a get or an atomic. A thread that only posts makes a turn now
+    /// and then, or the progress thread would wake up for each of the peer's answers.
+    #[inline(always)]
+    pub(crate) fn count_post(&mut self) {
+        self.waiters.posts = self.waiters.posts.wrapping_add(1);
+        if self.waiters.posts.is_multiple_of(POSTS_PER_TURN) && self.waiters.thread.is_some() {
+            self.user_turn(false);
+        }
+    }
+
     #[inline]
     fn user_turn(&mut self, home: bool) -> bool {
         self.count_user_turn();
         self.progress(home)
     }
 
-    /// Whether the request has ended, after one turn if it had not.
+    /// Whether the request has ended, after one turn if it had not. Before a turn, `hurry` may end it
+    /// and vacate its slot, and returns whether it did.
     #[inline(always)]
-    pub(crate) fn check(&mut self, id: Id, home: bool) -> bool {
-        self.protocol.has_ended(id) || (self.user_turn(home) && self.protocol.has_ended(id))
+    pub(crate) fn check(
+        &mut self,
+        id: Id,
+        home: bool,
+        hurry: impl FnOnce(&mut Protocol) -> bool,
+    ) -> bool {
+        self.protocol.has_ended(id) || self.strive(id, home, hurry).0
+    }
+
+    /// Whether a pending request has now ended, and whether anything moved.
+    #[inline(always)]
+    fn strive(
+        &mut self,
+        id: Id,
+        home: bool,
+        hurry: impl FnOnce(&mut Protocol) -> bool,
+    ) -> (bool, bool) {
+        self.count_user_turn();
+        if hurry(&mut self.protocol) {
+            return (true, true);
+        }
+        let busy = self.progress(home);
+        (self.protocol.has_ended(id), busy)
     }
 
     #[inline]
     fn block(&mut self, id: Id, spin: &mut Spin, home: bool) -> Blocked {
         let busy = self.protocol.has_ended(id) || self.user_turn(home);
         if busy && self.protocol.has_ended(id) {
+            self.waiters.patience.reward(!spin.is_spent());
             Blocked::Ended
-        } else if spin.goes_on(busy, self.waiters.spin) {
+        } else if spin.goes_on(busy, self.waiters.patience.limit()) {
             Blocked::Again
         } else {
             self.prepare_sleep()
@@ -141,7 +149,9 @@ impl Engine {
 
     #[cold]
     fn prepare_sleep(&mut self) -> Blocked {
-        if self.waiters.thread.is_some() {
+        if self.waiters.patience.yields() {
+            Blocked::Yield
+        } else if self.waiters.thread.is_some() {
             self.waiters.hand_over();
             Blocked::Park
         } else if self.waiters.has_sleeper {
@@ -155,29 +165,51 @@ impl Engine {
         }
     }
 
-    fn poll_request(&mut self, id: Id, first: bool, home: bool) -> Polled {
+    /// `first` says that the request has not been polled before. `hurry` is as for `check`.
+    #[inline(always)]
+    pub(crate) fn poll_request(
+        &mut self,
+        (id, first): (Id, bool),
+        home: bool,
+        mut hurry: impl FnMut(&mut Protocol) -> bool,
+    ) -> Polled {
         if self.protocol.has_ended(id) {
+            self.waiters.patience.reward(false);
             return Polled::Ended;
         }
         let alone = self.waiters.thread.is_none() && !self.waiters.owner_drives;
-        let now = Instant::now();
         let other_drives = self.waiters.driver.is_some_and(|driver| driver != id);
-        if !alone && other_drives && now < self.waiters.drive_until {
+        if !alone && other_drives && Instant::now() < self.waiters.drive_until {
             return Polled::Riding;
         }
-        let mut busy = self.user_turn(home);
         // An answer from a local peer takes less time than a trip through the executor.
-        while !busy && now.elapsed() < self.waiters.spin.min(POLL_SPIN) {
-            busy = self.user_turn(home);
+        let (mut since, limit) = (None, self.waiters.patience.spin.min(POLL_SPIN));
+        let (ended, busy) = loop {
+            let (ended, busy) = self.strive(id, home, &mut hurry);
+            if ended || busy {
+                break (ended, busy);
+            }
+            let now = Instant::now();
+            if now - *since.get_or_insert(now) >= limit {
+                break (false, false);
+            }
+        };
+        if self.waiters.driver.replace(id) == Some(id) && ended {
+            self.waiters.patience.reward(Instant::now() < self.waiters.drive_until);
         }
+        if ended && self.waiters.passengers.is_empty() {
+            return Polled::Ended;
+        }
+        let now = Instant::now();
         if busy || first {
-            self.waiters.drive_until = Instant::now() + self.waiters.spin;
+            self.waiters.drive_until = now + self.waiters.patience.limit();
         }
-        self.waiters.driver = Some(id);
-        if self.protocol.has_ended(id) {
+        if ended {
             Polled::Ended
         } else if alone || busy || now < self.waiters.drive_until {
             Polled::Driving
+        } else if self.waiters.patience.yields() {
+            Polled::Yielding
         } else {
             self.waiters.driver = None;
             self.waiters.hand_over();
@@ -212,7 +244,7 @@ impl<M: Parts> Core<M> {
 
     #[inline]
     fn progress_as(&self, sleeper: Sleeper) -> Option<bool> {
-        self.drive(|engine| {
+        self.enter(|engine| {
             // The sleeper may be another thread, or another task.
             engine.rouse(sleeper);
             engine.user_turn(M::LOCAL)
@@ -236,9 +268,10 @@ impl<M: Parts> Core<M> {
     pub(crate) fn wait(&self, id: Id) -> Option<()> {
         let (mut spin, mut slept) = (Spin::default(), false);
         loop {
-            match self.drive(|engine| engine.block(id, &mut spin, M::LOCAL))? {
+            match self.enter(|engine| engine.block(id, &mut spin, M::LOCAL))? {
                 Blocked::Ended => break,
                 Blocked::Again => {}
+                Blocked::Yield => self.give_way(),
                 blocked => {
                     self.doze(id, &blocked);
                     (spin, slept) = (Spin::spent(), true);
@@ -249,6 +282,13 @@ impl<M: Parts> Core<M> {
             self.pass_on_sleeping();
         }
         Some(())
+    }
+
+    #[cold]
+    pub(crate) fn give_way(&self) {
+        let start = Instant::now();
+        thread::yield_now();
+        self.enter(|engine| engine.waiters.patience.has_yielded(start));
     }
 
     #[cold]
@@ -287,22 +327,6 @@ impl<M: Parts> Core<M> {
             }
         });
     }
-
-    /// Whether the request has ended. `first` says that it has not been polled before.
-    pub(crate) fn poll(&self, id: Id, first: bool, waker: &Waker) -> Option<bool> {
-        match self.drive(|engine| engine.poll_request(id, first, M::LOCAL))? {
-            Polled::Ended => Some(true),
-            Polled::Driving => {
-                waker.wake_by_ref();
-                Some(false)
-            }
-            Polled::Riding => {
-                // Cloning a waker is user code, so it is done outside the lock.
-                let waker = waker.clone();
-                self.enter(|engine| !engine.ride(id, waker))
-            }
-        }
-    }
 }
 
 /// Where the wakers of many requests report.
@@ -321,9 +345,10 @@ impl<M: Parts> Core<M> {
     pub(crate) fn wait_for(&self, news: &impl News, deadline: Option<Instant>) -> Option<bool> {
         let (mut spin, mut slept) = (Spin::default(), false);
         while !news.has_come() {
-            match self.drive(|engine| engine.block_until(deadline, &mut spin, M::LOCAL))? {
+            match self.enter(|engine| engine.block_until(deadline, &mut spin, M::LOCAL))? {
                 (Blocked::Ended, _) => break,
                 (Blocked::Again, _) => {}
+                (Blocked::Yield, _) => self.give_way(),
                 (blocked, left) => {
                     self.doze_for(news, &blocked, left);
                     (spin, slept) = (Spin::spent(), true);
@@ -352,14 +377,17 @@ impl<M: Parts> Core<M> {
     /// Drives for a task in the name of `id`, one of its requests, and returns whether the task must
     /// come back at once. If not, that request may be woken early for the task to take over.
     pub(crate) fn poll_for(&self, id: Id, first: bool) -> Option<bool> {
-        self.drive(|engine| match engine.poll_request(id, first, M::LOCAL) {
-            Polled::Ended => false,
-            Polled::Driving => true,
-            Polled::Riding => {
+        let polled = self.enter(|engine| {
+            let polled = engine.poll_request((id, first), M::LOCAL, |_| false);
+            if let Polled::Riding = polled {
                 engine.board(id);
-                false
             }
-        })
+            polled
+        })?;
+        if let Polled::Yielding = polled {
+            self.give_way();
+        }
+        Some(matches!(polled, Polled::Driving | Polled::Yielding))
     }
 
     /// One turn on a queue's behalf.
@@ -412,9 +440,12 @@ impl Engine {
     ) -> (Blocked, Option<Duration>) {
         let busy = self.user_turn(home);
         let left = deadline.map(|deadline| deadline.saturating_duration_since(self.now()));
+        if busy {
+            self.waiters.patience.reward(!spin.is_spent());
+        }
         let blocked = if left == Some(Duration::ZERO) {
             Blocked::Ended
-        } else if spin.goes_on(busy, self.waiters.spin) {
+        } else if spin.goes_on(busy, self.waiters.patience.limit()) {
             Blocked::Again
         } else {
             self.prepare_sleep()
@@ -423,7 +454,7 @@ impl Engine {
     }
 
     /// Returns false if the request has ended meanwhile.
-    fn ride(&mut self, id: Id, waker: Waker) -> bool {
+    pub(crate) fn ride(&mut self, id: Id, waker: Waker) -> bool {
         self.board(id);
         self.protocol.set_waker(id, waker)
     }
@@ -465,6 +496,7 @@ fn thread_waker() -> Waker {
     WAKER.try_with(Waker::clone).unwrap_or_else(|_| new())
 }
 
+const POSTS_PER_TURN: u32 = 64;
 const POLL_SPIN: Duration = Duration::from_micros(2);
 /// Forgetting a passenger costs at most one nap of the progress thread.
 const MAX_PASSENGERS: usize = 64;

@@ -69,6 +69,7 @@ impl<M: Mode> Writer<M> {
         let Endpoint { worker, peer } = &self.endpoint;
         let written = worker.enter(|engine| {
             engine.keep_up();
+            engine.count_post();
             engine.protocol.write_stream(*peer, slices)
         });
         let len = match written {

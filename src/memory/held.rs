@@ -73,7 +73,8 @@ impl Held {
         (Self::shared(&bytes), Owner::Bytes(bytes))
     }
 
-    /// The same bytes, for a slot that is vacated before this one's is vacated or unpinned.
+    /// The same bytes, for a slot that is vacated before this one's is vacated or unpinned. Inlined code
+    /// also passes one to its slow path, so that only that path puts them in memory.
     #[inline(always)]
     pub(crate) fn alias(&self) -> Self {
         Self { ..*self }

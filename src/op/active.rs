@@ -3,10 +3,10 @@
 use std::marker::PhantomData;
 
 use super::sealed::{Conclude, Restorer, Taker};
-use super::{Operation, ReceiveInto, Yields, error, received};
+use super::{Operation, ReceiveInto, Yields, fails, received};
 use crate::engine::Handle;
-use crate::protocol::{Ending, Landing, Posted};
-use crate::{ActiveMessage, Buffer, Destination, Error, Failure, Mode, Received};
+use crate::protocol::{Ending, Landing, Parcel, Posted};
+use crate::{ActiveMessage, Buffer, Destination, Envelope, Error, Failure, Mode, Received};
 
 /// A wait for an active message: `Result<ActiveMessage, Error>`.
 #[derive(Debug)]
@@ -16,15 +16,15 @@ impl Operation for Active {}
 
 impl Yields for Active {
     type Buffer = ();
-    type Brief = usize;
+    type Brief = Box<Parcel>;
     type Output<M: Mode> = Result<ActiveMessage<M>, Error>;
 }
 
 impl Conclude for Active {
     const RECEIVES: bool = true;
 
-    fn restore(Restorer(protocol, _): Restorer<'_>, parked: usize) -> Posted<Self::Brief> {
-        Posted::Slot(protocol.restore_active_wait(parked))
+    fn restore(Restorer(protocol, _): Restorer<'_>, parcel: Box<Parcel>) -> Posted<Self::Brief> {
+        Posted::Slot(protocol.restore_active_wait(parcel))
     }
 
     #[inline(always)]
@@ -38,15 +38,25 @@ impl Conclude for Active {
     }
 
     #[inline(always)]
-    fn succeed<M: Mode>((): (), parked: usize, worker: Option<Handle<M>>) -> Self::Output<M> {
+    fn succeed<M: Mode>(
+        unit: impl FnOnce(),
+        parcel: Box<Parcel>,
+        worker: Option<Handle<M>>,
+    ) -> Self::Output<M> {
+        unit();
         let worker = worker.expect("it receives");
-        let parcel = worker.enter(|engine| engine.protocol.unpark_active(parked));
-        Ok(ActiveMessage::new(worker, parcel.ok_or_else(Error::forked)?))
+        if worker.is_inherited() {
+            Err(Error::forked())
+        } else {
+            Ok(ActiveMessage::new(worker, parcel))
+        }
     }
 
-    fn conclude<M: Mode>(_: Option<()>, ending: Ending, _: Option<&Handle<M>>) -> Self::Output<M> {
-        Err(error(ending.error))
+    fn settle(ending: Ending) -> Result<Box<Parcel>, Error> {
+        Err(ending.error.expect("`take` takes every success"))
     }
+
+    fails!();
 }
 
 /// The receive of an active message into buffers: `Result<Received<D>, Failure<D>>`.
@@ -57,33 +67,52 @@ impl<D: Destination> Operation for ActiveInto<D> {}
 
 impl<D> Yields for ActiveInto<D> {
     type Buffer = D;
-    type Brief = usize;
+    type Brief = Opened;
     type Output<M: Mode> = Result<Received<D>, Failure<D>>;
 }
 
 impl<D: Destination> Conclude for ActiveInto<D> {
     const RECEIVES: bool = true;
 
-    fn restore(Restorer(protocol, data): Restorer<'_>, parked: usize) -> Posted<usize> {
-        let parcel = protocol.unpark_active(parked);
+    fn restore(Restorer(protocol, data): Restorer<'_>, opened: Opened) -> Posted<Opened> {
+        let Opened::AtOnce(parcel) = opened else { unreachable!("it has just been posted") };
         Posted::Slot(protocol.receive_parcel(parcel, data))
     }
 
     #[inline(always)]
-    fn succeed<M: Mode>(buffer: D, parked: usize, worker: Option<Handle<M>>) -> Self::Output<M> {
-        match worker.expect("it receives").enter(|engine| engine.protocol.consume_active(parked)) {
-            Some(envelope) => Ok(received(buffer, envelope)),
-            None => Err(Failure::new(Error::forked(), Ok(buffer))),
+    fn succeed<M: Mode>(
+        buffer: impl FnOnce() -> D,
+        opened: Opened,
+        worker: Option<Handle<M>>,
+    ) -> Self::Output<M> {
+        let envelope = match opened {
+            Opened::AtOnce(parcel) => worker.expect("it receives").enter(
+                #[inline(always)]
+                |engine| engine.protocol.consume_active(parcel),
+            ),
+            Opened::Later(envelope) => {
+                drop(worker);
+                Some(envelope)
+            }
+        };
+        match envelope {
+            Some(envelope) => Ok(received(buffer(), envelope)),
+            None => Self::fail::<M>(Some(buffer()), Error::forked()),
         }
     }
 
-    fn conclude<M: Mode>(
-        buffer: Option<D>,
-        ending: Ending,
-        _: Option<&Handle<M>>,
-    ) -> Self::Output<M> {
-        ReceiveInto::conclude::<M>(buffer, ending, None)
+    fn settle(ending: Ending) -> Result<Opened, Error> {
+        ReceiveInto::<D>::settle(ending).map(|landing| Opened::Later(landing.envelope))
     }
+
+    fails!(with buffer);
+}
+
+/// An active message whose parts are in its receive's buffers.
+pub enum Opened {
+    /// It keeps its parcel until it is handed over, in case it is given back.
+    AtOnce(Box<Parcel>),
+    Later(Envelope),
 }
 
 /// The receive of an active message's parts: `Result<Vec<Buffer>, Error>`.
@@ -104,15 +133,17 @@ impl Conclude for Parts {
         protocol.take_landed(id)
     }
 
-    fn succeed<M: Mode>(parts: Vec<Buffer>, _: Landing, _: Option<Handle<M>>) -> Self::Output<M> {
-        Ok(parts)
+    fn succeed<M: Mode>(
+        parts: impl FnOnce() -> Vec<Buffer>,
+        _: Landing,
+        _: Option<Handle<M>>,
+    ) -> Self::Output<M> {
+        Ok(parts())
     }
 
-    fn conclude<M: Mode>(
-        parts: Option<Vec<Buffer>>,
-        ending: Ending,
-        _: Option<&Handle<M>>,
-    ) -> Self::Output<M> {
-        Ok(ReceiveInto::conclude::<M>(parts, ending, None)?.buffer)
+    fn settle(ending: Ending) -> Result<Landing, Error> {
+        ReceiveInto::<Buffer>::settle(ending)
     }
+
+    fails!();
 }

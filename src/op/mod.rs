@@ -3,13 +3,15 @@
 
 mod active;
 
+use std::convert::Infallible;
 use std::marker::PhantomData;
 
+pub(crate) use self::active::Opened;
 pub use self::active::{Active, ActiveInto, Parts};
 use self::sealed::{Conclude, Restorer, Taker};
 use crate::engine::Handle;
 use crate::memory::Owner;
-use crate::protocol::{Ending, Landing, Posted, Reading, Value};
+use crate::protocol::{Arrival, Ending, Id, Landing, Posted, Reading, Value};
 use crate::{
     Buffer, ConnectionRequest, Destination, Endpoint, Envelope, Error, Failure, Message, Mode,
     Received, Reclaim, Source, Word,
@@ -31,15 +33,15 @@ pub trait Operation: Yields + Conclude {}
 pub trait Yields {
     /// What the request was given, or `()`.
     type Buffer;
-    /// What the commonest success adds to the buffer.
+    /// What a success adds to the buffer.
     #[doc(hidden)]
-    type Brief: Copy + Send + Sync;
+    type Brief: Send + Sync;
     /// The request's result.
     type Output<M: Mode>;
 }
 
 pub(crate) mod sealed {
-    use super::{Ending, Handle, Mode, Yields};
+    use super::{Ending, Error, Handle, Mode, Yields};
     use crate::memory::{Held, Hold};
     use crate::protocol::{Id, Posted, Protocol};
 
@@ -58,10 +60,7 @@ pub(crate) mod sealed {
             Posted::Ended(brief)
         }
 
-        /// Says that its result is being handed over.
-        fn hand_over<M: Mode>(_worker: &Handle<M>, _brief: Self::Brief) {}
-
-        /// Vacates the slot if the result is such a success. That is far cheaper than an `Ending`.
+        /// Vacates the slot if the result is the commonest success. That is far cheaper than an `Ending`.
         fn take(_taker: Taker<'_>) -> Option<Self::Brief> {
             None
         }
@@ -71,21 +70,38 @@ pub(crate) mod sealed {
             None
         }
 
-        /// There is a worker if the request receives, or had a slot.
+        /// Finds the result in any ending, while the request still has its buffer.
+        fn settle(ending: Ending) -> Result<Self::Brief, Error>;
+
+        /// There is a worker if the request receives, or had a slot. The buffer is best taken last: kept
+        /// across a call that may unwind, it is copied through memory.
         fn succeed<M: Mode>(
-            buffer: Self::Buffer,
+            buffer: impl FnOnce() -> Self::Buffer,
             brief: Self::Brief,
             worker: Option<Handle<M>>,
         ) -> Self::Output<M>;
 
-        /// Makes any result. There is no buffer, and no worker, if the result was taken before.
-        fn conclude<M: Mode>(
-            buffer: Option<Self::Buffer>,
-            ending: Ending,
-            worker: Option<&Handle<M>>,
-        ) -> Self::Output<M>;
+        /// There is no buffer if the result was taken before.
+        fn fail<M: Mode>(buffer: Option<Self::Buffer>, error: Error) -> Self::Output<M>;
     }
 }
+
+/// The `fail` of a kind whose failure has the buffer, or has none.
+macro_rules! fails {
+    ($buffer:pat_param, $error:ident => $failure:expr) => {
+        #[inline(always)]
+        fn fail<M: Mode>($buffer: Option<Self::Buffer>, $error: Error) -> Self::Output<M> {
+            Err($failure)
+        }
+    };
+    (with buffer) => {
+        fails!(buffer, error => Failure::with(error, buffer));
+    };
+    () => {
+        fails!(_, error => error);
+    };
+}
+use fails;
 
 /// A send, a put, a get, a batch or a registration: `Result<B, Failure<B>>`.
 #[derive(Debug)]
@@ -106,17 +122,20 @@ impl<B: Source> Conclude for Transfer<B> {
     }
 
     #[inline(always)]
-    fn succeed<M: Mode>(buffer: B, (): (), _: Option<Handle<M>>) -> Self::Output<M> {
-        Ok(buffer)
+    fn succeed<M: Mode>(
+        buffer: impl FnOnce() -> B,
+        (): (),
+        worker: Option<Handle<M>>,
+    ) -> Self::Output<M> {
+        drop(worker);
+        Ok(buffer())
     }
 
-    fn conclude<M: Mode>(
-        buffer: Option<B>,
-        ending: Ending,
-        _: Option<&Handle<M>>,
-    ) -> Self::Output<M> {
-        or_failure(buffer, ending.error)
+    fn settle(ending: Ending) -> Result<(), Error> {
+        ending.into_value().map(drop)
     }
+
+    fails!(with buffer);
 }
 
 /// A tagged receive into a buffer: `Result<Received<D>, Failure<D>>`.
@@ -149,19 +168,71 @@ impl<D: Destination> Conclude for ReceiveInto<D> {
     }
 
     #[inline(always)]
-    fn succeed<M: Mode>(buffer: D, landing: Landing, _: Option<Handle<M>>) -> Self::Output<M> {
-        Ok(received(buffer, landing.envelope))
+    fn succeed<M: Mode>(
+        buffer: impl FnOnce() -> D,
+        landing: Landing,
+        worker: Option<Handle<M>>,
+    ) -> Self::Output<M> {
+        if is_inherited::<M>(worker) {
+            return Self::fail::<M>(Some(buffer()), Error::forked());
+        }
+        Ok(received(buffer(), landing.envelope))
     }
 
-    fn conclude<M: Mode>(
-        buffer: Option<D>,
-        mut ending: Ending,
-        _: Option<&Handle<M>>,
-    ) -> Self::Output<M> {
+    fn settle(mut ending: Ending) -> Result<Landing, Error> {
         let envelope = ending.land();
-        let buffer = or_failure(buffer, ending.error)?;
-        Ok(received(buffer, envelope.expect("a receive has a message or an error")))
+        ending.into_value()?;
+        Ok(Landing::consumed(envelope.expect("a receive has a message or an error")))
     }
+
+    fails!(with buffer);
+}
+
+/// A library-sized tagged receive: `Result<Message, Error>`.
+#[derive(Debug)]
+pub enum Receive {}
+
+impl Operation for Receive {}
+
+impl Yields for Receive {
+    type Buffer = ();
+    type Brief = Arrival;
+    type Output<M: Mode> = Result<Message, Error>;
+}
+
+impl Conclude for Receive {
+    const RECEIVES: bool = true;
+
+    fn restore(Restorer(protocol, _): Restorer<'_>, arrival: Arrival) -> Posted<Arrival> {
+        Posted::Slot(protocol.restore_arrival(arrival))
+    }
+
+    #[inline(always)]
+    fn hurry(Taker(protocol, id): Taker<'_>) -> Option<Arrival> {
+        protocol.watch_for_any_size(id)
+    }
+
+    #[inline(always)]
+    fn succeed<M: Mode>(
+        unit: impl FnOnce(),
+        arrival: Arrival,
+        worker: Option<Handle<M>>,
+    ) -> Self::Output<M> {
+        unit();
+        if is_inherited::<M>(worker) {
+            return Err(Error::forked());
+        }
+        Ok(Message { envelope: arrival.landing.envelope, payload: arrival.payload })
+    }
+
+    fn settle(ending: Ending) -> Result<Arrival, Error> {
+        let Value::Message(envelope, payload) = ending.into_value()? else {
+            unreachable!("a receive has a message or an error")
+        };
+        Ok(Arrival { landing: Landing::consumed(envelope), payload })
+    }
+
+    fails!();
 }
 
 /// A stream receive: the buffer and the number of bytes, as `Result<(D, usize), Failure<D>>`.
@@ -184,28 +255,31 @@ impl<D: Destination> Conclude for Read<D> {
     }
 
     #[inline(always)]
-    fn hand_over<M: Mode>(worker: &Handle<M>, reading: Reading) {
-        worker.enter(|engine| engine.protocol.hand_over_read(reading));
-    }
-
-    #[inline(always)]
     fn take(Taker(protocol, id): Taker<'_>) -> Option<Reading> {
         protocol.take_read(id)
     }
 
     #[inline(always)]
-    fn succeed<M: Mode>(buffer: D, reading: Reading, _: Option<Handle<M>>) -> Self::Output<M> {
-        Ok((buffer, reading.len))
+    fn succeed<M: Mode>(
+        buffer: impl FnOnce() -> D,
+        reading: Reading,
+        worker: Option<Handle<M>>,
+    ) -> Self::Output<M> {
+        if let (Some(worker), Some(peer)) = (worker, reading.untaken) {
+            worker.enter(
+                #[inline(always)]
+                |engine| engine.protocol.hand_over_read(peer),
+            );
+        }
+        Ok((buffer(), reading.len))
     }
 
-    fn conclude<M: Mode>(
-        buffer: Option<D>,
-        ending: Ending,
-        _: Option<&Handle<M>>,
-    ) -> Self::Output<M> {
-        let len = if let Value::Count(len) = ending.value { len } else { 0 };
-        Ok((or_failure(buffer, ending.error)?, len))
+    fn settle(ending: Ending) -> Result<Reading, Error> {
+        let len = if let Value::Count(len) = ending.into_value()? { len } else { 0 };
+        Ok(Reading { len, untaken: None })
     }
+
+    fails!(with buffer);
 }
 
 macro_rules! atomics {
@@ -225,13 +299,16 @@ macro_rules! atomics {
             }
 
             #[inline(always)]
-            fn succeed<M: Mode>((): (), old: u64, _: Option<Handle<M>>) -> Self::Output<M> {
+            fn succeed<M: Mode>(unit: impl FnOnce(), old: u64, _: Option<Handle<M>>) -> Self::Output<M> {
+                unit();
                 Ok($yield(old))
             }
 
-            fn conclude<M: Mode>(_: Option<()>, ending: Ending, _: Option<&Handle<M>>) -> Self::Output<M> {
-                Err(error(ending.error))
+            fn settle(ending: Ending) -> Result<u64, Error> {
+                ending.into_value().map(|_| 0)
             }
+
+            fails!();
         }
     )*};
 }
@@ -249,8 +326,10 @@ atomics! {
     impl for Apply => () = |_| ();
 }
 
+/// Kinds that always take a slot. The first closure makes the brief, and the second the success.
 macro_rules! without_buffer {
-    ($($(#[$doc:meta])* $name:ident -> $output:ty = |$ending:ident, $worker:pat_param| $body:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident: $brief:ty = |$ending:ident| $settle:expr,
+        $success:ty = |$it:pat_param, $worker:pat_param| $succeed:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Debug)]
         pub enum $name {}
@@ -259,83 +338,125 @@ macro_rules! without_buffer {
 
         impl Yields for $name {
             type Buffer = ();
-            type Brief = std::convert::Infallible;
-            type Output<M: Mode> = $output;
+            type Brief = $brief;
+            type Output<M: Mode> = Result<$success, Error>;
         }
 
         impl Conclude for $name {
-            fn succeed<M: Mode>((): (), brief: Self::Brief, _: Option<Handle<M>>) -> Self::Output<M> {
-                match brief {}
+            fn settle($ending: Ending) -> Result<$brief, Error> {
+                $settle
             }
 
-            fn conclude<M: Mode>(_: Option<()>, $ending: Ending, $worker: Option<&Handle<M>>) -> Self::Output<M> {
-                $body
+            fn succeed<M: Mode>(unit: impl FnOnce(), $it: $brief, worker: Option<Handle<M>>) -> Self::Output<M> {
+                unit();
+                let $worker = worker.expect("it had a slot");
+                Ok($succeed)
             }
+
+            fails!();
         }
     )*};
 }
 
 without_buffer! {
-    /// A library-sized tagged receive: `Result<Message, Error>`.
-    Receive -> Result<Message, Error> = |ending, _| match ending.value {
-        Value::Message(envelope, payload) => Ok(Message { envelope, payload }),
-        _ => Err(error(ending.error)),
-    };
-
     /// A probe: `Result<Envelope, Error>`.
-    Probe -> Result<Envelope, Error> = |ending, _| match ending.value {
+    Probe: Envelope = |ending| match ending.into_value()? {
         Value::Landed(envelope) => Ok(envelope),
-        _ => Err(error(ending.error)),
-    };
+        _ => unreachable!("a probe has seen a message"),
+    }, Envelope = |envelope, _| envelope;
 
     /// A claim: `Result<Claim, Error>`.
-    Claim -> Result<crate::Claim<M>, Error> = |ending, worker| match (ending.value, worker) {
-        (Value::Claim(id, envelope), Some(worker)) => Ok(crate::Claim::new(worker.clone(), id, envelope)),
-        _ => Err(error(ending.error)),
-    };
-
-    /// A window's revoke: `Result<Buffer, Failure<Buffer>>`.
-    Revoke -> Result<Buffer, Failure<Buffer>> = |ending, _| match (ending.owner, ending.value) {
-        (Owner::Buffer(buffer), _) => Ok(buffer),
-        (_, Value::Later(later)) => Err(Failure::new(error(ending.error), Err(Reclaim::new(later)))),
-        _ => or_failure(None, ending.error),
-    };
+    Claim: (Id, Envelope) = |ending| match ending.into_value()? {
+        Value::Claim(id, envelope) => Ok((id, envelope)),
+        _ => unreachable!("a claim has a message"),
+    }, crate::Claim<M> = |(id, envelope), worker| crate::Claim::new(worker, id, envelope);
 
     /// A flush, a close, a shutdown, a lease's revoke or a wait for readiness: `Result<(), Error>`.
-    Done -> Result<(), Error> = |ending, _| ending.error.map_or(Ok(()), Err);
-
-    /// A wait for an endpoint's end: the `Error` that says why.
-    Closed -> Error = |ending, _| error(ending.error);
+    Done: () = |ending| ending.into_value().map(drop), () = |(), _| ();
 
     /// A connect: `Result<Endpoint, Error>`.
-    Connect -> Result<Endpoint<M>, Error> = |ending, worker| match (ending.value, worker) {
-        (Value::Peer(peer), Some(worker)) => Ok(Endpoint::with_hold(worker.clone(), peer)),
-        _ => Err(error(ending.error)),
-    };
+    Connect: Id = |ending| match ending.into_value()? {
+        Value::Peer(peer) => Ok(peer),
+        _ => unreachable!("a connection has an endpoint"),
+    }, Endpoint<M> = |peer, worker| Endpoint::with_hold(worker, peer);
 
     /// A wait for a connection to accept or reject: `Result<ConnectionRequest, Error>`.
-    Incoming -> Result<ConnectionRequest<M>, Error> = |ending, worker| {
-        Connect::conclude::<M>(None, ending, worker).map(ConnectionRequest::new)
-    };
+    Incoming: Id = |ending| Connect::settle(ending),
+    ConnectionRequest<M> = |peer, worker| ConnectionRequest::new(Endpoint::with_hold(worker, peer));
 
     /// An accept: `Result<Endpoint, Error>`.
-    Accept -> Result<Endpoint<M>, Error> = |ending, worker| {
-        Incoming::conclude::<M>(None, ending, worker).map(ConnectionRequest::accept)
-    };
+    Accept: Id = |ending| Connect::settle(ending),
+    Endpoint<M> = |peer, worker| ConnectionRequest::new(Endpoint::with_hold(worker, peer)).accept();
+}
+
+/// A window's revoke: `Result<Buffer, Failure<Buffer>>`.
+#[derive(Debug)]
+pub enum Revoke {}
+
+impl Operation for Revoke {}
+
+impl Yields for Revoke {
+    type Buffer = ();
+    type Brief = Result<Buffer, Failure<Buffer>>;
+    type Output<M: Mode> = Result<Buffer, Failure<Buffer>>;
+}
+
+impl Conclude for Revoke {
+    fn settle(ending: Ending) -> Result<Self::Brief, Error> {
+        let error = || ending.error.expect("a revoke has its buffer or an error");
+        match (ending.owner, ending.value) {
+            (Owner::Buffer(buffer), _) => Ok(Ok(buffer)),
+            (_, Value::Later(later)) => Ok(Err(Failure::new(error(), Err(Reclaim::new(later))))),
+            _ => Err(error()),
+        }
+    }
+
+    fn succeed<M: Mode>(
+        unit: impl FnOnce(),
+        result: Self::Brief,
+        _: Option<Handle<M>>,
+    ) -> Self::Output<M> {
+        unit();
+        result
+    }
+
+    fails!(_, error => Failure::with(error, None));
+}
+
+/// A wait for an endpoint's end: the `Error` that says why.
+#[derive(Debug)]
+pub enum Closed {}
+
+impl Operation for Closed {}
+
+impl Yields for Closed {
+    type Buffer = ();
+    type Brief = Infallible;
+    type Output<M: Mode> = Error;
+}
+
+impl Conclude for Closed {
+    fn settle(ending: Ending) -> Result<Infallible, Error> {
+        Err(ending.error.expect("an endpoint ends for a reason"))
+    }
+
+    fn succeed<M: Mode>(unit: impl FnOnce(), brief: Infallible, _: Option<Handle<M>>) -> Error {
+        unit();
+        match brief {}
+    }
+
+    fn fail<M: Mode>(_: Option<()>, reason: Error) -> Error {
+        reason
+    }
+}
+
+/// A message that a receive had taken before a fork is the parent's, as its memory may be.
+#[inline(always)]
+fn is_inherited<M: Mode>(worker: Option<Handle<M>>) -> bool {
+    worker.is_some_and(|worker| worker.is_inherited())
 }
 
 #[inline(always)]
 fn received<D>(buffer: D, Envelope { tag, len, sender }: Envelope) -> Received<D> {
     Received { buffer, len, tag, sender }
-}
-
-fn or_failure<B>(buffer: Option<B>, failure: Option<Error>) -> Result<B, Failure<B>> {
-    match (buffer, failure) {
-        (Some(buffer), None) => Ok(buffer),
-        (buffer, failure) => Err(Failure::new(error(failure), buffer.ok_or_else(Reclaim::never))),
-    }
-}
-
-fn error(error: Option<Error>) -> Error {
-    error.expect("a request without a value has an error")
 }

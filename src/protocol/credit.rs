@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 use ucp_transport::Traits;
 
 use super::outlet::Outlet;
+use super::peer::Peer;
 use super::wire::Frame;
 use super::{Id, Limits, Protocol, Verb};
 use crate::Error;
@@ -96,6 +97,17 @@ pub(super) struct Credit {
 }
 
 impl Credit {
+    /// Only what the peer has been told counts, or one that never reads could cause endless replies.
+    #[inline(always)]
+    pub fn covers(&self, cost: usize) -> bool {
+        cost <= self.granted - self.owed
+    }
+
+    #[inline(always)]
+    pub fn check(&self, cost: usize) -> Result<(), Error> {
+        if self.covers(cost) { Ok(()) } else { Err(overdrawn()) }
+    }
+
     /// Below this the sender may be about to stall.
     #[inline]
     fn is_low(&self, class: Class) -> bool {
@@ -195,6 +207,26 @@ impl Budget {
     }
 }
 
+impl Peer {
+    /// Accounts for what has arrived under checked credit, and is `kept` until a `refund`. Returns
+    /// whether [`Protocol::settle_credit`] must follow.
+    #[inline(always)]
+    #[must_use]
+    pub fn spend(&mut self, budget: &mut Budget, class: Class, cost: usize, kept: bool) -> bool {
+        if class == Class::Stream {
+            self.counts.add(Verb::StreamReceive, cost);
+        }
+        let (credit, pool) = (&mut self.credits[class], &mut budget.pools[class.pool()]);
+        credit.granted -= cost;
+        if kept {
+            credit.stored += cost;
+        } else {
+            pool.used -= cost;
+        }
+        credit.is_low(class) || (!kept && !pool.starved.is_empty())
+    }
+}
+
 impl Protocol {
     /// Gives an endpoint that has just opened its first credit.
     pub(super) fn open_credits(&mut self, peer: Id) {
@@ -228,33 +260,23 @@ impl Protocol {
         self.activate(peer);
     }
 
-    /// Only what the peer has been told counts, or one that never reads could cause endless replies.
-    #[inline(always)]
-    pub(super) fn has_credit(&self, peer: Id, class: Class, cost: usize) -> bool {
-        let credit = &self.peers[peer].credits[class];
-        cost <= credit.granted - credit.owed
-    }
-
     #[inline(always)]
     pub(super) fn check_credit(&self, peer: Id, class: Class, cost: usize) -> Result<(), Error> {
-        let allowed = self.has_credit(peer, class, cost);
-        if allowed { Ok(()) } else { Err(Error::protocol("more than it had credit for")) }
+        self.peers[peer].credits[class].check(cost)
     }
 
-    /// Accounts for what has arrived under checked credit, and is `kept` until a `refund`.
+    /// [`Peer::spend`], and what follows.
     #[inline(always)]
     pub(super) fn spend(&mut self, peer: Id, class: Class, cost: usize, kept: bool) {
-        let state = &mut *self.peers[peer];
-        if class == Class::Stream {
-            state.counts.add(Verb::StreamReceive, cost);
+        if self.peers[peer].spend(&mut self.budget, class, cost, kept) {
+            self.settle_credit(peer, class);
         }
-        let credit = &mut state.credits[class];
-        credit.granted -= cost;
-        if kept {
-            credit.stored += cost;
-        } else {
-            self.free(class, cost);
-        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn settle_credit(&mut self, peer: Id, class: Class) {
+        self.look_for_relief(class);
         self.top_up_if_low(peer, class);
     }
 
@@ -283,9 +305,16 @@ impl Protocol {
 
     #[inline(always)]
     fn free(&mut self, class: Class, amount: usize) {
-        let pool = &mut self.budget.pools[class.pool()];
-        pool.used -= amount;
-        if !pool.starved.is_empty() && amount > 0 && pool.can_relieve() {
+        self.budget.pools[class.pool()].used -= amount;
+        if amount > 0 {
+            self.look_for_relief(class);
+        }
+    }
+
+    #[inline(always)]
+    fn look_for_relief(&mut self, class: Class) {
+        let pool = &self.budget.pools[class.pool()];
+        if !pool.starved.is_empty() && pool.can_relieve() {
             (self.budget.relief, self.stirred) = (true, true);
         }
     }
@@ -362,6 +391,11 @@ impl Protocol {
             self.activate(peer);
         }
     }
+}
+
+#[cold]
+fn overdrawn() -> Error {
+    Error::protocol("more than it had credit for")
 }
 
 /// A message's entry, and its places in the indexes.

@@ -56,6 +56,12 @@ pub(super) struct Jobs {
 }
 
 impl Jobs {
+    /// Whether a job has taken more than a turn.
+    #[inline]
+    pub fn is_under_way(&self) -> bool {
+        self.shares != [0; 4]
+    }
+
     #[inline]
     pub fn has(&self, queue: Queue) -> bool {
         !self.queues[queue as usize].is_empty()
@@ -89,6 +95,10 @@ impl Protocol {
     #[inline(never)]
     fn run(&mut self, peer: Id, kind: Queue) -> bool {
         let (queue, mut spent) = (kind as usize, 0);
+        if self.peers[peer].paused && self.peers[peer].jobs.shares[queue] > 0 {
+            self.activate(peer);
+            return true;
+        }
         while let Some(job) = self.peers[peer].jobs.queues[queue].pop_front() {
             let progress = match job {
                 Job::Data(id) => self.send_data(peer, id),
@@ -124,6 +134,7 @@ impl Protocol {
                 break;
             }
         }
+        self.moved += spent;
         spent > 0
     }
 }

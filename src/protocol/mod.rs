@@ -37,8 +37,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 pub(crate) use connect::Routes;
-pub use messages::Landing;
-pub(crate) use messages::{Parcel, Shape};
+pub(crate) use messages::Shape;
+pub use messages::{Arrival, Landing, Parcel};
 pub(crate) use peer::Info;
 pub(crate) use request::{Deferred, Value};
 pub use request::{Ending, Posted};
@@ -71,6 +71,10 @@ pub(crate) struct Protocol {
     pub stirred: bool,
     /// A request has ended since the worker's owner last prepared to sleep.
     pub has_news: bool,
+    /// The payload bytes that have been copied or sent since the engine last looked.
+    pub moved: usize,
+    /// The worker makes progress with no call of its user's.
+    pub has_thread: bool,
     /// This worker's id, as its peers know it.
     pub id: u128,
     /// The source of secrets.
@@ -97,8 +101,10 @@ pub(crate) struct Protocol {
     /// How many peers are waiting for frames from the network.
     on_network: usize,
     revokes: Revokes,
-    /// How many frames receives have taken for themselves since the last turn.
+    /// How often receives have helped themselves to a message since the last turn, or tried to.
     shortcuts: usize,
+    /// Several did before this turn.
+    has_takers: bool,
     /// A receive has ended during this turn.
     delivered: bool,
 }
@@ -131,6 +137,8 @@ impl Protocol {
             deferred: Vec::new(),
             stirred: false,
             has_news: false,
+            moved: 0,
+            has_thread: false,
             id,
             context,
             limits,
@@ -151,6 +159,7 @@ impl Protocol {
             on_network: 0,
             revokes: Revokes::default(),
             shortcuts: 0,
+            has_takers: false,
             delivered: false,
         })
     }
@@ -159,6 +168,11 @@ impl Protocol {
     #[inline]
     pub fn is_untidy(&self) -> bool {
         self.unobserved.len() | self.released.len() | self.deferred.len() != 0
+    }
+
+    /// Whether a waiter will be woken once the lock has been released.
+    pub fn is_waking(&self) -> bool {
+        self.deferred.iter().any(|deferred| matches!(deferred, Deferred::Wake(_)))
     }
 
     /// Removes what has ended. Doing so between operations, and never within one, keeps ids valid

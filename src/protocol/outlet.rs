@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::io;
 
 use smallvec::SmallVec;
-use ucp_transport::{Header, Incoming, Lane, Sent, Span, SpanMut, Token, Traits};
+use ucp_transport::{Grant, Header, Incoming, Lane, Sent, Span, SpanMut, Token, Traits};
 
 use super::wire::Frame;
+use crate::Context;
+use crate::lanes::AnyLane;
 
 pub(super) struct Outlet {
-    pub lane: Box<dyn Lane>,
+    pub lane: AnyLane,
     pub traits: Traits,
     /// Frames without a payload. They need no credit, and go before everything else.
     pub control: VecDeque<Frame>,
@@ -26,10 +28,17 @@ pub(super) struct Outlet {
     pub batching: bool,
 }
 
+/// What a loan depends on, of its worker.
+#[derive(Clone, Copy)]
+pub(super) struct Lender<'a> {
+    pub context: &'a Context,
+    pub has_thread: bool,
+}
+
 impl Outlet {
     pub fn new() -> Self {
         Self {
-            lane: Box::new(NoLane),
+            lane: AnyLane::Other(Box::new(NoLane)),
             traits: NoLane.traits(),
             control: VecDeque::new(),
             frames: 0,
@@ -43,14 +52,19 @@ impl Outlet {
 
     /// Puts in a lane, or takes the lane out.
     pub fn replace(&mut self, lane: Option<Box<dyn Lane>>) {
-        self.lane = lane.unwrap_or_else(|| Box::new(NoLane));
+        self.lane = lane.unwrap_or_else(|| Box::new(NoLane)).into();
         self.traits = self.lane.traits();
     }
 
     /// Returns whether the lane took the frame.
     #[inline(always)]
     pub fn send(&mut self, frame: Frame, payload: Span<'_>) -> bool {
-        let sent = self.lane.send(&frame.encode(), payload, self.batching);
+        let sent = self.lane.send(
+            #[inline(always)]
+            || frame.encode(),
+            payload,
+            self.batching,
+        );
         self.note(sent)
     }
 
@@ -73,7 +87,7 @@ impl Outlet {
 
     #[inline(always)]
     pub fn send_list(&mut self, frame: Frame, payload: &[Span<'_>]) -> bool {
-        let sent = self.lane.send_list(&frame.encode(), payload, self.batching);
+        let sent = self.lane.send_list(frame.encode(), payload, self.batching);
         self.note(sent)
     }
 
@@ -126,6 +140,14 @@ impl Outlet {
     pub fn count_write(&mut self) {
         self.sent += 1;
         self.written = self.sent;
+    }
+
+    /// Lends a long payload, unless it should go in frames. Those need this side's progress, so they are
+    /// not chosen for their speed unless a thread guarantees that.
+    pub fn lend(&mut self, bytes: Span<'_>, lender: Lender<'_>) -> Option<Box<dyn Grant>> {
+        let arena = lender.context.pool().arena_of(bytes);
+        let declined = arena.is_none() && lender.has_thread && self.lane.prefers_frames();
+        if declined { None } else { self.lane.lend(bytes, arena.as_ref()) }
     }
 
     /// Sends a frame that has no payload.

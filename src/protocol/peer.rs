@@ -35,6 +35,8 @@ pub(super) struct Peer {
     pub attention: Attention,
     /// There may be something to send.
     pub chores: bool,
+    /// This turn leaves the transfers that are under way for the next.
+    pub paused: bool,
     /// Something has moved since the last tick.
     pub warm: bool,
     /// A frame has come since a closing timer last looked.
@@ -118,6 +120,7 @@ impl Peer {
             leaving: Vec::new(),
             attention: Attention::Idle,
             chores: false,
+            paused: false,
             warm: false,
             heard: false,
             loss_reported: false,

@@ -1,26 +1,43 @@
 //! What all outbound operations do when they are posted.
 
+use ucp_transport::Sent;
+
+use super::peer::Peer;
 use super::request::Op;
 use super::wire::Frame;
 use super::{Id, Posted, Protocol, Verb};
 use crate::memory::Held;
 use crate::{Error, ErrorKind};
 
+impl Peer {
+    /// What became of an operation of `len` bytes, if the lane has `taken` it. It is counted once gone.
+    #[inline(always)]
+    pub fn sent_now(&mut self, taken: bool, verb: Verb, len: usize) -> Sent {
+        if !taken {
+            Sent::Full
+        } else if self.out.held {
+            Sent::Held
+        } else {
+            self.counts.add(verb, len);
+            Sent::Gone
+        }
+    }
+}
+
 impl Protocol {
     /// Concludes an operation that went straight to the lane. It takes a slot only if
     /// its frame is waiting for a flush.
     #[inline(always)]
     pub(super) fn leave(&mut self, verb: Verb, peer: Id, data: Held) -> Posted<()> {
-        if self.peers[peer].out.held {
-            Posted::Slot(self.await_flush(verb, peer, data))
-        } else {
-            self.peers[peer].counts.add(verb, data.len());
-            Posted::Ended(())
+        match self.peers[peer].sent_now(true, verb, data.len()) {
+            Sent::Gone => Posted::Ended(()),
+            _ => Posted::Slot(self.await_flush(verb, peer, data.alias())),
         }
     }
 
+    /// A request that ends when the lane has been flushed.
     #[inline(never)]
-    fn await_flush(&mut self, verb: Verb, peer: Id, data: Held) -> Id {
+    pub(super) fn await_flush(&mut self, verb: Verb, peer: Id, data: Held) -> Id {
         let id = self.start(verb, Some(peer), data, Op::Leaving);
         self.peers[peer].leaving.push(id);
         self.activate(peer);

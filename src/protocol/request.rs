@@ -71,14 +71,8 @@ pub(crate) enum Value {
 }
 
 impl Ending {
-    /// The ending of a request whose slot cannot be reached.
-    pub(crate) fn failed(error: Error) -> Self {
-        Self {
-            data: Held::NOTHING,
-            owner: Owner::Caller,
-            error: Some(error),
-            value: Value::Nothing,
-        }
+    pub(crate) fn into_value(self) -> Result<Value, Error> {
+        self.error.map_or(Ok(self.value), Err)
     }
 
     /// Copies a message that waited in library memory to the buffer. This can take long, so it is

@@ -1,11 +1,13 @@
 //! A turn: each active peer reads its frames, then sends what it can. Every share is bounded, so
 //! no peer starves another, and an abort never waits for more than one.
 
+use std::io;
+
 use ucp_transport::{Incoming, Wake};
 
 use super::jobs::Queue;
 use super::messages::Kind;
-use super::peer::{Attention, Role, State};
+use super::peer::{Attention, Peer, Role, State};
 use super::{Id, Protocol};
 use crate::{Error, ErrorKind};
 
@@ -18,6 +20,36 @@ pub(super) enum Step {
     Later,
 }
 
+impl Peer {
+    /// Shows a short front frame to a receive, which may then end without a turn. It does not look when
+    /// a turn is due.
+    #[inline(always)]
+    pub fn peek_early(
+        &mut self,
+        shortcuts: &mut usize,
+        patient: bool,
+    ) -> io::Result<Option<Incoming>> {
+        if *shortcuts >= FRAMES_PER_TURN {
+            return Ok(None);
+        }
+        *shortcuts += 1;
+        Ok(self.front(patient)?.filter(|incoming| incoming.len <= self.out.traits.eager))
+    }
+
+    /// The front frame, unless a chore is waiting for a turn.
+    #[inline(always)]
+    pub fn front(&mut self, patient: bool) -> io::Result<Option<Incoming>> {
+        if self.chores || !self.is_open() {
+            return Ok(None);
+        }
+        let front = self.out.lane.front(patient)?;
+        if front.is_some() {
+            (self.warm, self.heard) = (true, true);
+        }
+        Ok(front)
+    }
+}
+
 impl Protocol {
     /// Services the active peers, and returns whether anything moved.
     #[inline]
@@ -26,7 +58,7 @@ impl Protocol {
         if busy {
             self.relieve_starved();
         }
-        self.shortcuts = 0;
+        self.has_takers = std::mem::take(&mut self.shortcuts) > 1;
         let mut index = 0;
         while let Some(&id) = self.active.get(index) {
             let worked = self.peers.get(id).is_some() && self.service(id);
@@ -149,6 +181,8 @@ impl Protocol {
         let mut worked = self.receive(id)?;
         let peer = &mut self.peers[id];
         peer.heard |= worked;
+        // A receive that has just ended is not kept waiting for one more chunk of a long transfer.
+        peer.paused = self.delivered && !peer.paused && peer.jobs.is_under_way();
         if peer.chores || peer.out.blocked || peer.out.held {
             worked |= self.do_chores(id);
         }
@@ -161,6 +195,8 @@ impl Protocol {
         let (mut frames, mut bytes) = (0, 0);
         let mut incoming = Incoming::default();
         self.delivered = false;
+        // A program that is busy receiving takes them from the lane for less, and would fall behind.
+        let stored = self.has_takers.then(|| self.matching.count_unexpected() + STORED_FOR_TAKERS);
         while frames < FRAMES_PER_TURN && bytes < BYTES_PER_TURN {
             match self.peers[id].out.lane.peek(&mut incoming) {
                 Ok(true) => frames += 1,
@@ -170,10 +206,12 @@ impl Protocol {
             match self.dispatch(id, &incoming)? {
                 // Looking at the next frame may miss the cache, and its receive is not posted yet.
                 Step::Took(_) if self.delivered && !self.matching.has_posted() => break,
+                Step::Took(_) if stored == Some(self.matching.count_unexpected()) => break,
                 Step::Took(len) => bytes += len,
                 Step::Later => break,
             }
         }
+        self.moved += bytes;
         Ok(frames > 0)
     }
 
@@ -184,29 +222,11 @@ impl Protocol {
         self.peers.get(id).map(|_| id)
     }
 
-    /// Shows the front frame to a receive, which may then end without a turn. It looks up to `tries`
-    /// times, and not at all when a turn is due.
-    #[inline(always)]
-    pub(super) fn peek_early(&mut self, id: Id, incoming: &mut Incoming, tries: u32) -> bool {
-        let peer = &mut *self.peers[id];
-        if peer.chores || !peer.is_open() || self.shortcuts == FRAMES_PER_TURN {
-            return false;
-        }
-        self.shortcuts += 1;
-        for _ in 0..tries {
-            match peer.out.lane.peek(incoming) {
-                Ok(false) => {}
-                Ok(true) => {
-                    (peer.warm, peer.heard) = (true, true);
-                    return incoming.len <= peer.out.traits.eager;
-                }
-                Err(error) => {
-                    self.lane_failed(id, Error::system(ErrorKind::PeerLost, &error));
-                    break;
-                }
-            }
-        }
-        false
+    /// A lane has ended while a receive was looking at it.
+    #[cold]
+    pub(super) fn lost_early<T>(&mut self, id: Id, error: &io::Error) -> Option<T> {
+        self.lane_failed(id, Error::system(ErrorKind::PeerLost, error));
+        None
     }
 
     /// Does a peer's chores outside a turn.
@@ -316,4 +336,5 @@ const SENDERS: u8 = 6;
 const FRAMES_PER_TURN: usize = 256;
 /// About a tenth of a millisecond of copying.
 pub(super) const BYTES_PER_TURN: usize = 1 << 20;
+const STORED_FOR_TAKERS: usize = 8;
 const ALWAYS_POLLED: usize = 4;

@@ -74,6 +74,13 @@ impl<T> Table<T> {
         self.entries.is_empty()
     }
 
+    /// The entry that is known to be at `index`.
+    #[inline(always)]
+    pub fn at(&mut self, index: usize) -> (Id, &mut T) {
+        let (serial, value) = &mut self.entries[index];
+        (Id { serial: *serial, index }, value)
+    }
+
     /// The id of whatever is at `index` now.
     pub fn id_at(&self, index: usize) -> Option<Id> {
         self.entries.get(index).map(|entry| Id { serial: entry.0, index })

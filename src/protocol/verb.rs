@@ -64,7 +64,7 @@ impl Verb {
 
     /// Whether a flush or a close waits for it.
     #[inline]
-    pub(super) fn is_outbound(self) -> bool {
+    pub fn is_outbound(self) -> bool {
         self as u8 <= Self::Atomic as u8
     }
 }

@@ -23,13 +23,25 @@ macro_rules! frames {
             assert!(words <= Header::MAX_WORDS);
         )*};
 
+        /// Each frame's number.
+        #[expect(non_upper_case_globals, reason = "they have the frames' names")]
+        pub(super) mod kind {
+            $(pub const $name: u8 = $kind;)*
+        }
+
         impl Frame {
+            /// As `decode`, for one kind, whose code alone is left once this is inlined.
+            #[inline(always)]
+            pub fn decode_if(header: &Header, kind: u8) -> Option<Self> {
+                if header.kind == kind { Self::decode(&Header { kind, ..*header }) } else { None }
+            }
+
             #[inline(always)]
             pub fn encode(self) -> Header {
                 let mut header = Header::default();
                 match self {
                     $(Self::$name { $($field),* } => {
-                        header.kind = $kind;
+                        header.kind = kind::$name;
                         $($field.write(&mut header);)*
                     })*
                 }

@@ -5,15 +5,15 @@ mod queue;
 use std::fmt;
 use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 pub use self::queue::{CompletionQueue, Contents, Mixed, Queued};
-use crate::engine::{Core, Engine, Handle};
+use crate::engine::{Engine, Handle, Polled};
 use crate::memory::{Held, Hold};
 use crate::op::sealed::{Restorer, Taker};
 use crate::op::{self, Operation, Yields};
-use crate::protocol::{Ending, Id, Posted, Protocol, Verb};
+use crate::protocol::{Id, Posted, Protocol, Verb};
 use crate::{Endpoint, Error, ErrorKind, Mode, Shared};
 
 /// An operation that has started, and holds its buffer until it ends.
@@ -26,61 +26,46 @@ use crate::{Endpoint, Error, ErrorKind, Mode, Shared};
 /// aborted. To let one finish instead, [`detach`](Self::detach) it.
 #[must_use = "dropping a request cancels it; await it, wait for it or detach it"]
 pub struct Request<O: Yields, M: Mode = Shared> {
-    // No function that is not inlined gets the address of a request, and its fields have no drop of
-    // their own. One that ends at once then lives in registers.
     /// None if it needs nothing more of its worker.
-    link: ManuallyDrop<Option<Link<O, M>>>,
-    /// Its result, if it ended when it was posted. Otherwise it has a slot.
-    brief: Option<O::Brief>,
+    worker: ManuallyDrop<Option<Handle<M>>>,
+    state: ManuallyDrop<State<O::Brief>>,
     /// None once the result has been taken. While there is a slot the worker may be using the
     /// bytes, so this is neither touched nor dropped.
     buffer: ManuallyDrop<Option<O::Buffer>>,
-}
-
-struct Link<O: Yields, M: Mode> {
-    worker: Handle<M>,
-    /// Its slot. It is not looked at if the request has none, or in a forked child.
-    id: Id,
-    polls: usize,
     /// `Request::leave`, for which `Drop` cannot have the bounds.
-    leave: Leave<O, M>,
+    leave: fn(&mut Self, How),
 }
 
-type Leave<O, M> = fn(Link<O, M>, Option<<O as Yields>::Brief>, <O as Yields>::Buffer, How);
-type How = fn(&mut Protocol, Id);
-
-/// What a look at a slot found.
-enum Found<T> {
-    Pending,
-    /// The commonest success, whose slot has been vacated.
-    Brief(T),
-    Other,
+enum State<B> {
+    /// With 1 once a task has polled it: a `bool` would have moves copy odd ranges of bytes, slowly. The
+    /// slot is not looked at in a forked child.
+    Slot(Id, usize),
+    /// It has no slot. Every success is handed over from here, by code that is inlined: returned from
+    /// a call, it would be copied through memory twice.
+    Succeeded(B),
+    Taken,
 }
 
-impl<O: Yields, M: Mode> Request<O, M> {
+impl<B> State<B> {
     #[inline(always)]
-    fn part(&mut self, how: How) {
-        #[inline(never)]
-        fn part<O: Yields, M: Mode>(
-            link: Option<Link<O, M>>,
-            brief: Option<O::Brief>,
-            buffer: O::Buffer,
-            how: How,
-        ) {
-            if let Some(link) = link {
-                (link.leave)(link, brief, buffer, how);
-            }
-        }
-        if let Some(buffer) = self.buffer.take() {
-            part(self.link.take(), self.brief, buffer, how);
-        }
+    fn take(&mut self) -> Self {
+        mem::replace(self, Self::Taken)
+    }
+
+    #[inline(always)]
+    fn has_succeeded(&self) -> bool {
+        matches!(self, Self::Succeeded(_))
     }
 }
+
+type How = fn(&mut Protocol, Id);
 
 impl<O: Yields, M: Mode> Drop for Request<O, M> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.part(Protocol::discard);
+        if self.buffer.is_some() {
+            (self.leave)(self, Protocol::discard);
+        }
     }
 }
 
@@ -106,6 +91,11 @@ impl<O: Operation, M: Mode> Request<O, M> {
         if !O::Buffer::ANCHORED {
             // SAFETY: as above.
             let posted = post(&mut engine, unsafe { buffer.held() });
+            if !M::LOCAL && verb.is_outbound() {
+                engine.count_post();
+            } else if !M::LOCAL && matches!(posted, Posted::Ended(_)) {
+                engine.count_user_turn();
+            }
             engine.unlock();
             return Self::new(worker, posted, buffer);
         }
@@ -137,25 +127,52 @@ impl<O: Operation, M: Mode> Request<O, M> {
 
     #[inline(always)]
     fn new(worker: &Handle<M>, posted: Posted<O::Brief>, buffer: O::Buffer) -> Self {
-        let link = |id| Link { worker: worker.clone(), id, polls: 0, leave: Self::leave };
-        let (link, brief) = match posted {
-            Posted::Slot(id) => (Some(link(id)), None),
-            Posted::Ended(brief) => (O::RECEIVES.then(|| link(Id::NONE)), Some(brief)),
-        };
-        Self { link: ManuallyDrop::new(link), brief, buffer: ManuallyDrop::new(Some(buffer)) }
+        match posted {
+            Posted::Slot(id) => {
+                Self::assemble(Some(worker.clone()), State::Slot(id, 0), Some(buffer))
+            }
+            Posted::Ended(brief) => Self::assemble(
+                O::RECEIVES.then(|| worker.clone()),
+                State::Succeeded(brief),
+                Some(buffer),
+            ),
+        }
+    }
+
+    #[inline(always)]
+    fn assemble(
+        worker: Option<Handle<M>>,
+        state: State<O::Brief>,
+        buffer: Option<O::Buffer>,
+    ) -> Self {
+        Self {
+            worker: ManuallyDrop::new(worker),
+            state: ManuallyDrop::new(state),
+            buffer: ManuallyDrop::new(buffer),
+            leave: Self::leave,
+        }
     }
 
     /// Parts with a request whose result will not be taken. The buffer goes to its slot.
     #[inline(never)]
     #[expect(unsafe_code)]
-    fn leave(link: Link<O, M>, brief: Option<O::Brief>, mut buffer: O::Buffer, how: How) {
+    fn leave(&mut self, how: How) {
+        let (buffer, state) = (self.buffer.take(), self.state.take());
+        let (Some(worker), Some(mut buffer)) = (self.worker.take(), buffer) else { return };
         // SAFETY: the buffer is in the slot, as its owner, before the address is used.
-        let ended = brief.map(|brief| (unsafe { buffer.held() }, brief));
+        let held = state.has_succeeded().then(|| unsafe { buffer.held() });
         let owner = buffer.into_owner();
-        link.worker.enter(|engine| {
-            let restored =
-                ended.map(|(held, brief)| O::restore(Restorer(&mut engine.protocol, held), brief));
-            let id = if let Some(Posted::Slot(id)) = restored { id } else { link.id };
+        worker.enter(|engine| {
+            let posted = match (state, held) {
+                (State::Succeeded(brief), Some(held)) => {
+                    O::restore(Restorer(&mut engine.protocol, held), brief)
+                }
+                (State::Slot(id, _), _) => Posted::Slot(id),
+                _ => return,
+            };
+            let Posted::Slot(id) = posted else {
+                unreachable!("one with a worker can be restored")
+            };
             engine.protocol.entrust(id, owner);
             engine.stop_driving(id);
             how(&mut engine.protocol, id);
@@ -165,23 +182,24 @@ impl<O: Operation, M: Mode> Request<O, M> {
     /// Blocks until the request ends, driving progress meanwhile.
     #[inline(always)]
     pub fn wait(mut self) -> O::Output<M> {
-        // A local peer often answers before the full wait would have got going.
-        for _ in 0..QUICK_TESTS {
-            if let Some(output) = self.test() {
-                return output;
-            }
+        if !self.state.has_succeeded()
+            && let Err(error) = self.block()
+        {
+            return self.fail(error);
         }
-        if let Some(link) = &*self.link {
-            link.worker.wait(link.id);
-        }
-        self.take_ended()
+        self.hand_over()
     }
 
     /// The result if the request has ended, after one turn of progress if it had not. It never
     /// blocks. The result is returned once, and after that there is None.
     #[inline(always)]
     pub fn test(&mut self) -> Option<O::Output<M>> {
-        if self.brief.is_some() { self.take_at_once() } else { self.take_from_slot(true) }
+        if !self.state.has_succeeded()
+            && let Err(error) = self.look()?
+        {
+            return Some(self.fail(error));
+        }
+        Some(self.hand_over())
     }
 
     /// Whether the request has ended. It drives no progress.
@@ -208,7 +226,7 @@ impl<O: Operation, M: Mode> Request<O, M> {
 
     /// A way to abort the request from elsewhere while it is being awaited.
     pub fn abort_handle(&self) -> AbortHandle<M> {
-        AbortHandle(self.slot().map(|link| (link.worker.clone(), link.id)))
+        AbortHandle(self.slot().map(|(worker, id)| (worker.clone(), id)))
     }
 
     /// Aborts the request with [`ErrorKind::TimedOut`] if it has not ended `after` this long.
@@ -225,7 +243,7 @@ impl<O: Operation, M: Mode> Request<O, M> {
     /// Lets the request finish unobserved, and then drops its buffer. If a send, a put or a get
     /// fails, the endpoint's next flush or close reports that.
     pub fn detach(mut self) {
-        self.part(Protocol::detach);
+        self.leave(Protocol::detach);
     }
 
     fn with_deadline(self, deadline: impl FnOnce(Instant) -> Option<Instant>) -> Self {
@@ -238,79 +256,131 @@ impl<O: Operation, M: Mode> Request<O, M> {
     }
 
     #[inline(always)]
-    fn take_at_once(&mut self) -> Option<O::Output<M>> {
-        let brief = self.brief.take()?;
-        let worker = if O::RECEIVES { self.link.take().map(|link| link.worker) } else { None };
-        if let Some(worker) = &worker {
-            O::hand_over::<M>(worker, brief);
-        }
-        self.buffer.take().map(|buffer| O::succeed::<M>(buffer, brief, worker))
-    }
-
-    /// Takes the result if the request has ended, after one turn if it may `drive`.
-    #[inline(always)]
-    fn take_from_slot(&mut self, drive: bool) -> Option<O::Output<M>> {
-        let link = self.link.as_ref()?;
-        match Self::look(&link.worker, link.id, drive) {
-            Found::Pending => None,
-            Found::Brief(brief) => {
-                let worker = self.link.take().map(|link| link.worker);
-                self.buffer.take().map(|buffer| O::succeed::<M>(buffer, brief, worker))
-            }
-            Found::Other => Some(Self::conclude(self.link.take(), self.buffer.take())),
-        }
+    fn hand_over(&mut self) -> O::Output<M> {
+        // With the checks first, nothing needs dropping on a path that panics.
+        assert!(self.state.has_succeeded() && self.buffer.is_some());
+        let State::Succeeded(brief) = self.state.take() else { unreachable!() };
+        let worker = self.worker.take();
+        O::succeed::<M>(
+            #[inline(always)]
+            || self.buffer.take().expect("it has been checked"),
+            brief,
+            worker,
+        )
     }
 
     #[inline(always)]
-    fn take_ended(&mut self) -> O::Output<M> {
-        self.take_from_slot(false).unwrap_or_else(|| Self::conclude(None, None))
+    fn fail(&mut self, error: Error) -> O::Output<M> {
+        #[cold]
+        #[inline(never)]
+        fn clear<O: Yields, M: Mode>(request: &mut Request<O, M>) {
+            drop((request.state.take(), request.worker.take()));
+        }
+        let buffer = self.buffer.take();
+        clear(self);
+        O::fail::<M>(buffer, error)
+    }
+
+    /// Vacates the slot if the request has ended, after one turn if it had not.
+    #[inline(never)]
+    fn look(&mut self) -> Option<Ended> {
+        self.collect(|engine, id, state| engine.check(id, M::LOCAL, Self::hurrier(id, state)))
     }
 
     #[inline(never)]
-    fn look(worker: &Core<M>, id: Id, drive: bool) -> Found<O::Brief> {
-        let Some(mut engine) = worker.lock() else { return Found::Other };
-        let mut brief = None;
-        if drive {
-            brief = O::hurry(Taker(&mut engine.protocol, id));
-        }
-        if brief.is_some() {
-            engine.count_user_turn();
-        } else {
-            if !(if drive { engine.check(id, M::LOCAL) } else { engine.protocol.has_ended(id) }) {
-                engine.make_way();
-                return Found::Pending;
+    fn block(&mut self) -> Ended {
+        // A local peer often answers before the full wait would have got going.
+        (0..QUICK_LOOKS).find_map(|_| self.look()).unwrap_or_else(|| {
+            if let Some((worker, id)) = self.slot() {
+                worker.wait(id);
             }
-            brief = O::take(Taker(&mut engine.protocol, id));
+            self.look().unwrap_or_else(|| Err(taken()))
+        })
+    }
+
+    /// As `look`, for a task.
+    #[inline(never)]
+    fn look_as_task(&mut self, waker: &Waker) -> Option<Ended> {
+        let mut polled = Polled::Ended;
+        let ended = self.collect(|engine, id, state| {
+            let first = matches!(mem::replace(state, State::Slot(id, 1)), State::Slot(_, 0));
+            polled = engine.poll_request((id, first), M::LOCAL, Self::hurrier(id, state));
+            matches!(polled, Polled::Ended)
+        });
+        match polled {
+            Polled::Ended => ended.or_else(|| Some(Err(taken()))),
+            Polled::Driving | Polled::Yielding => {
+                if let (Polled::Yielding, Some(worker)) = (polled, &*self.worker) {
+                    worker.give_way();
+                }
+                waker.wake_by_ref();
+                None
+            }
+            Polled::Riding => {
+                // Cloning a waker is user code, so it is done outside the lock.
+                let waker = waker.clone();
+                self.collect(|engine, id, _| !engine.ride(id, waker))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn hurrier(id: Id, state: &mut State<O::Brief>) -> impl FnMut(&mut Protocol) -> bool {
+        #[inline(always)]
+        move |protocol| {
+            O::hurry(Taker(protocol, id)).map(|brief| *state = State::Succeeded(brief)).is_some()
+        }
+    }
+
+    /// Vacates the slot if `has_ended` says so, which may itself do that and change the state.
+    #[inline(always)]
+    fn collect(
+        &mut self,
+        has_ended: impl FnOnce(&mut Engine, Id, &mut State<O::Brief>) -> bool,
+    ) -> Option<Ended> {
+        let (Some(worker), &mut State::Slot(id, _)) = (&*self.worker, &mut *self.state) else {
+            return None;
+        };
+        let (Some(mut engine), state) = (worker.lock(), &mut *self.state) else {
+            return Some(Err(Error::forked()));
+        };
+        if !has_ended(&mut engine, id, state) {
+            engine.unlock();
+            return None;
         }
         engine.stop_driving(id);
+        if !state.has_succeeded() {
+            let Some(brief) = O::take(Taker(&mut engine.protocol, id)) else {
+                let ending = engine.protocol.take(id);
+                *state = State::Taken;
+                engine.unlock();
+                return Some(O::settle(ending).map(|brief| *state = State::Succeeded(brief)));
+            };
+            *state = State::Succeeded(brief);
+        }
         engine.unlock();
-        brief.map_or(Found::Other, Found::Brief)
-    }
-
-    /// Takes any result of a request that has ended, or says why there is none.
-    #[inline(never)]
-    fn conclude(link: Option<Link<O, M>>, buffer: Option<O::Buffer>) -> O::Output<M> {
-        let ending = match &link {
-            Some(link) => {
-                link.worker.enter(|engine| engine.protocol.take(link.id)).ok_or_else(Error::forked)
-            }
-            None => Err(Error::new(ErrorKind::InvalidInput, "the result has been taken already")),
-        };
-        let (ending, worker) =
-            (ending.unwrap_or_else(Ending::failed), link.map(|link| link.worker));
-        O::conclude::<M>(buffer, ending, worker.as_ref())
+        Some(Ok(()))
     }
 
     #[inline]
-    fn slot(&self) -> Option<&Link<O, M>> {
-        self.link.as_ref().filter(|_| self.brief.is_none())
+    fn slot(&self) -> Option<(&Handle<M>, Id)> {
+        let State::Slot(id, _) = *self.state else { return None };
+        Some((self.worker.as_ref()?, id))
     }
 
     #[inline]
     fn with_slot<R>(&self, work: impl FnOnce(&mut Engine, Id) -> R) -> Option<R> {
-        let link = self.slot()?;
-        link.worker.enter(|engine| work(engine, link.id))
+        let (worker, id) = self.slot()?;
+        worker.enter(|engine| work(engine, id))
     }
+}
+
+/// How a request has ended. After a success its state says so.
+type Ended = Result<(), Error>;
+
+#[cold]
+fn taken() -> Error {
+    Error::new(ErrorKind::InvalidInput, "the result has been taken already")
 }
 
 impl<O: Operation<Buffer = ()>, M: Mode> Request<O, M> {
@@ -328,7 +398,7 @@ impl<M: Mode> Request<op::Connect, M> {
         let peer = self.with_slot(|engine, id| {
             engine.protocol.peer_of(id).filter(|peer| engine.protocol.hold(*peer))
         });
-        Some(Endpoint::with_hold(self.slot()?.worker.clone(), peer??))
+        Some(Endpoint::with_hold(self.slot()?.0.clone(), peer??))
     }
 }
 
@@ -337,18 +407,16 @@ impl<M: Mode> Request<op::Connect, M> {
 impl<O: Operation, M: Mode> Future for Request<O, M> {
     type Output = O::Output<M>;
 
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let output = self.take_at_once();
-        if let Some(output) = output.or_else(|| self.take_from_slot(false)) {
-            return Poll::Ready(output);
-        }
-        if let Some(link) = &mut *self.link {
-            let first = mem::replace(&mut link.polls, 1) == 0;
-            if link.worker.poll(link.id, first, cx.waker()) == Some(false) {
-                return Poll::Pending;
+        if !self.state.has_succeeded() {
+            match self.look_as_task(cx.waker()) {
+                None => return Poll::Pending,
+                Some(Err(error)) => return Poll::Ready(self.fail(error)),
+                Some(Ok(())) => {}
             }
         }
-        Poll::Ready(self.take_ended())
+        Poll::Ready(self.hand_over())
     }
 }
 
@@ -384,4 +452,4 @@ impl<M: Mode> fmt::Debug for AbortHandle<M> {
     }
 }
 
-const QUICK_TESTS: u32 = 4;
+const QUICK_LOOKS: u32 = 8;

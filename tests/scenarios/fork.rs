@@ -34,6 +34,13 @@ fn inherited_handles_fail_and_dropping_them_harms_nothing<M: Build>(case: &Case)
         near.tag_send(2, case.filled(&worker, MIB, 4)).detach();
         far.tag_claim(2).wait().unwrap()
     });
+    let arrived = [MIB, 8].map(|len| near.tag_send(3, case.filled(&worker, len, 5)));
+    let claimed = [(); 2].map(|()| far.tag_claim(3).wait().unwrap());
+    // Given back, they wait in library memory, and their next receives end at once.
+    let receives = claimed.map(|claim| claim.recv());
+    arrived.into_iter().for_each(|send| drop(send.wait().unwrap()));
+    receives.into_iter().rev().for_each(drop);
+    let at_once = (far.tag_recv(3), far.tag_recv_into(3, vec![0; 8]));
     let send = near.tag_send(1, case.filled(&worker, MIB, 3));
     let receive = endpoint.tag_recv(1);
     // So large that freeing it gives its pages back to the system.
@@ -50,6 +57,8 @@ fn inherited_handles_fail_and_dropping_them_harms_nothing<M: Build>(case: &Case)
     let Some(pid) = fork() else {
         let forked = |result: ucp::Result<()>| drop(fails_as(result, ErrorKind::Forked));
         forked(receive.wait().map(drop));
+        forked(at_once.0.wait().map(drop));
+        forked(at_once.1.wait().map(drop).map_err(Into::into));
         forked(reclaim.wait().map(drop));
         forked(endpoint.flush().wait());
         forked(endpoint.close().wait());
@@ -81,6 +90,8 @@ fn inherited_handles_fail_and_dropping_them_harms_nothing<M: Build>(case: &Case)
     reap(pid);
 
     assert_eq!(spare[0], 7);
+    pattern::check(&at_once.0.wait().unwrap(), 5, 0);
+    pattern::check(at_once.1.wait().unwrap().bytes(), 5, 0);
     assert!(far.tag_recv(1).wait().unwrap()[..] == send.wait().unwrap()[..]);
     pattern::check(&near.get(&window.key(), 0, vec![0; MIB]).wait().unwrap(), 2, 0);
     pattern::check(&near.get(&lease.key(), 0, vec![0; 24]).wait().unwrap(), 2, 8);

@@ -114,13 +114,12 @@ impl Protocol {
         size: usize,
         kept: bool,
     ) -> Result<Box<Parcel>, Error> {
-        if !shape.is_allowed()
-            || !(shape.size()..=self.peers[peer].out.traits.eager).contains(&size)
-        {
+        let (state, cost) = (&mut *self.peers[peer], active_cost(size));
+        if !shape.is_allowed() || !(shape.size()..=state.out.traits.eager).contains(&size) {
             return Err(bad());
         }
-        self.check_credit(peer, Class::Active, active_cost(size))?;
-        let (state, len) = (&mut *self.peers[peer], size - shape.size());
+        state.credits[Class::Active].check(cost)?;
+        let len = size - shape.size();
         let mut parcel = self.parcels.blank(shape, size, &mut self.recycler);
         parcel.envelope = Envelope { tag: id, len, sender: EndpointId(peer) };
         parcel.order = self.matching.messages.next_serial();
@@ -130,7 +129,9 @@ impl Protocol {
         }
         state.closing.received += 1;
         state.counts.add(Verb::TagReceive, len);
-        self.spend(peer, Class::Active, active_cost(size), kept);
+        if state.spend(&mut self.budget, Class::Active, cost, kept) {
+            self.settle_credit(peer, Class::Active);
+        }
         Ok(parcel)
     }
 

@@ -22,6 +22,11 @@ impl Pattern {
     pub(super) fn new(from: Option<Id>, TagPattern { tag, mask }: TagPattern) -> Self {
         Self { tag, mask, sender: from.map_or(0, |peer| peer.serial.get()) }
     }
+
+    #[inline]
+    pub(super) fn tags(&self) -> TagPattern {
+        TagPattern { tag: self.tag, mask: self.mask }
+    }
 }
 
 /// Each id is in at most one queue. Every operation takes constant time, and logarithmic time while

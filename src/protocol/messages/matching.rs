@@ -142,11 +142,16 @@ impl Posted {
 
     #[inline(never)]
     fn take_oldest(&mut self, envelope: Envelope) -> Option<Id> {
-        let patterns = self.shapes.iter().map(|(shape, _)| shape.pattern(&envelope));
-        let firsts = patterns.filter_map(|pattern| Some((self.lists.first(&pattern)?, pattern)));
-        let (receive, pattern) = firsts.min_by_key(|(receive, _)| *receive)?;
+        let (receive, pattern) = self.oldest(&envelope)?;
         self.unpost(&pattern, receive);
         Some(receive)
+    }
+
+    #[inline]
+    fn oldest(&self, envelope: &Envelope) -> Option<(Id, Pattern)> {
+        let patterns = self.shapes.iter().map(|(shape, _)| shape.pattern(envelope));
+        let firsts = patterns.filter_map(|pattern| Some((self.lists.first(&pattern)?, pattern)));
+        firsts.min_by_key(|(receive, _)| *receive)
     }
 }
 
@@ -195,6 +200,12 @@ impl Matching {
 
     pub fn count_unexpected(&self) -> usize {
         self.unexpected.iter().map(|it| it.count).sum()
+    }
+
+    /// The oldest posted receive or claim that a tagged message fits.
+    #[inline(never)]
+    pub(super) fn first_receive(&self, envelope: Envelope) -> Option<Id> {
+        self.posted[0].oldest(&envelope).map(|(receive, _)| receive)
     }
 
     /// Takes the oldest posted receive or claim that `envelope` fits.

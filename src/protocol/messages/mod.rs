@@ -22,9 +22,10 @@ mod take_active;
 
 pub(super) use fetch::{Inbound, Verdict};
 pub(super) use matching::Matching;
+pub use parcel::Parcel;
 pub(super) use parcel::Parcels;
-pub(crate) use parcel::{Parcel, Shape};
+pub(crate) use parcel::Shape;
 pub(super) use pull::Loan;
-pub use receive::Landing;
 pub(super) use receive::Receive;
+pub use receive::{Arrival, Landing};
 pub(super) use send::{Kind, Outbound, Send};

@@ -3,14 +3,14 @@
 
 use std::num::NonZeroU64;
 
-use slab::Slab;
+use ucp_transport::Span;
 
-use crate::memory::Recycler;
+use crate::memory::{Held, Recycler};
 use crate::protocol::Id;
 use crate::{EndpointId, Envelope};
 
-pub(crate) struct Parcel {
-    pub envelope: Envelope,
+pub struct Parcel {
+    pub(crate) envelope: Envelope,
     /// Its place in the order of arrival, should it be given back.
     pub(super) order: NonZeroU64,
     /// The message in the table, unless this has the parts itself.
@@ -63,6 +63,16 @@ impl Parcel {
         &self.bytes[self.shape.size()..][..self.envelope.len]
     }
 
+    /// Copies the parts to `data` if it has them and they fit, and returns whether it did.
+    #[inline(always)]
+    pub(crate) fn unpack(&self, data: &Held) -> bool {
+        let can = self.claim.is_none() && self.envelope.len <= data.len();
+        if can {
+            data.fill(Span::new(self.parts()));
+        }
+        can
+    }
+
     /// Whether the parts' lengths add up to the message's.
     #[inline]
     pub(super) fn adds_up(&self) -> bool {
@@ -72,8 +82,6 @@ impl Parcel {
 
 #[derive(Default)]
 pub(in crate::protocol) struct Parcels {
-    /// Those of requests that have ended with no slot.
-    pub(super) parked: Slab<Box<Parcel>>,
     #[expect(clippy::vec_box, reason = "it is the boxes that are kept")]
     spare: Vec<Box<Parcel>>,
 }

@@ -3,13 +3,14 @@
 
 use std::num::NonZeroU64;
 
-use ucp_transport::{Span, Traits};
+use ucp_transport::{Span, SpanMut, Traits};
 
 use super::lists::Pattern;
 use super::matching::{Body, Message};
 use super::{Parcel, Verdict};
 use crate::memory::{Held, Owner, Payload};
-use crate::protocol::credit::{Class, eager_cost};
+use crate::protocol::credit::{Budget, Class, eager_cost};
+use crate::protocol::peer::Peer;
 use crate::protocol::request::Op;
 use crate::protocol::service::Step;
 use crate::protocol::slots::Slot;
@@ -38,6 +39,19 @@ pub struct Landing {
     pub(super) order: NonZeroU64,
 }
 
+impl Landing {
+    /// For a message that can no longer be given back.
+    pub(crate) fn consumed(envelope: Envelope) -> Self {
+        Self { envelope, order: NonZeroU64::MIN }
+    }
+}
+
+/// The message of a library-sized receive.
+pub struct Arrival {
+    pub(crate) landing: Landing,
+    pub(crate) payload: Payload,
+}
+
 impl Receive {
     /// Its message's place in the order of arrival, if it has one.
     pub fn message_order(&self) -> Option<NonZeroU64> {
@@ -49,16 +63,19 @@ impl Receive {
     }
 }
 
-impl Protocol {
-    /// Accounts for an eager message that has been read straight into a buffer.
+impl Peer {
+    /// Reads an eager message straight into `room`. It returns what [`Peer::spend`] does.
     #[inline(always)]
-    pub(super) fn count_landed(&mut self, peer: Id, len: usize) {
-        let state = &mut *self.peers[peer];
-        state.closing.received += 1;
-        state.counts.add(Verb::TagReceive, len);
-        self.spend(peer, Class::Tagged, eager_cost(len), false);
+    #[must_use]
+    pub(super) fn land(&mut self, budget: &mut Budget, room: SpanMut<'_>, len: usize) -> bool {
+        self.out.lane.read(room);
+        self.closing.received += 1;
+        self.counts.add(Verb::TagReceive, len);
+        self.spend(budget, Class::Tagged, eager_cost(len), false)
     }
+}
 
+impl Protocol {
     #[inline(always)]
     pub(super) fn landing(&mut self, peer: Id, tag: u64, len: usize) -> Landing {
         let envelope = Envelope { tag, len, sender: EndpointId(peer) };
@@ -125,14 +142,11 @@ impl Protocol {
             && let room = self.requests[id].data.room_at(0, usize::MAX)
             && room.len() >= len.max(1)
         {
-            self.peers[peer].out.lane.read(room);
-            self.count_landed(peer, len);
+            let due = self.peers[peer].land(&mut self.budget, room, len);
             self.requests[id].op = Op::Receive(Receive::Landed(self.landing(peer, tag, len)));
             self.finish(id);
             self.delivered = true;
-            if let Some(seq) = sync {
-                self.match_sync(peer, seq);
-            }
+            self.after_landing(peer, due, sync);
         } else if found.is_none() && self.delivered {
             return Ok(Step::Later);
         } else {
@@ -141,15 +155,26 @@ impl Protocol {
         Ok(Step::Took(len))
     }
 
+    /// What follows [`Peer::land`]. `sync` is the message's number, if its sender is waiting for the match.
+    #[inline(always)]
+    pub(super) fn after_landing(&mut self, peer: Id, credit_is_due: bool, sync: Option<u64>) {
+        if let Some(seq) = sync {
+            self.match_sync(peer, seq);
+        }
+        if credit_is_due {
+            self.settle_credit(peer, Class::Tagged);
+        }
+    }
+
     /// Answers the synchronous message whose turn it is, which a receive takes from the lane.
     #[inline(never)]
-    pub(super) fn match_sync(&mut self, peer: Id, seq: u64) {
+    fn match_sync(&mut self, peer: Id, seq: u64) {
         self.peers[peer].messages_in.next_seq += 1;
         self.signal(peer, Frame::Done { seq, verdict: Verdict::Taken });
     }
 
     #[inline(never)]
-    pub(super) fn store_eager(
+    fn store_eager(
         &mut self,
         peer: Id,
         tag: u64,

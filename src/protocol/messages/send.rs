@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
-use ucp_transport::{Registrations, Span};
+use ucp_transport::{Registrations, Sent, Span};
 
 use super::lend::Offer;
 use super::serve::{Announced, Frames};
 use super::{Shape, Verdict};
 use crate::memory::Held;
 use crate::protocol::credit::{Class, active_cost, eager_cost};
-use crate::protocol::outlet::Outlet;
+use crate::protocol::outlet::{Lender, Outlet};
 use crate::protocol::peer::Peer;
 use crate::protocol::request::Op;
 use crate::protocol::table::enqueue;
@@ -115,15 +115,22 @@ impl Peer {
 }
 
 impl Protocol {
-    #[inline]
+    #[inline(always)]
     pub fn tag_send(&mut self, peer: Id, tag: u64, data: Held) -> Posted<()> {
-        if data
-            .whole()
-            .is_some_and(|bytes| self.peers[peer].send_eager_now(Frame::Eager { tag }, bytes))
-        {
-            return self.leave(Verb::TagSend, peer, data);
+        match data.whole().map_or(Sent::Full, |bytes| self.send_tagged_now(peer, tag, bytes)) {
+            Sent::Gone => Posted::Ended(()),
+            Sent::Held => Posted::Slot(self.await_flush(Verb::TagSend, peer, data.alias())),
+            Sent::Full => {
+                Posted::Slot(self.queue_send(peer, (tag, Kind::Tagged), &[], data.alias()))
+            }
         }
-        Posted::Slot(self.queue_send(peer, (tag, Kind::Tagged), &[], data))
+    }
+
+    #[inline(never)]
+    fn send_tagged_now(&mut self, peer: Id, tag: u64, bytes: Span<'_>) -> Sent {
+        let state = &mut *self.peers[peer];
+        let taken = state.send_eager_now(Frame::Eager { tag }, bytes);
+        state.sent_now(taken, Verb::TagSend, bytes.len())
     }
 
     pub fn tag_send_sync(&mut self, peer: Id, tag: u64, data: Held) -> Id {
@@ -281,7 +288,8 @@ impl Protocol {
         }
         let (seq, len) = (state.messages_out.next_seq, slot.data.len());
         let long = len > state.out.traits.eager;
-        let offer = if long { state.offer(&slot.data, &self.context) } else { Offer::default() };
+        let lender = Lender { context: &self.context, has_thread: self.has_thread };
+        let offer = if long { state.offer(&slot.data, lender) } else { Offer::default() };
         let announce = Frame::Announce { seq, tag, len, kind, ticket: offer.ticket() };
         if !state.out.send(announce, Span::new(&offer.reaches.encode())) {
             return Departure::Waits;

@@ -5,12 +5,12 @@
 
 use std::task::Poll;
 
-use ucp_transport::Span;
+use ucp_transport::{Span, Traits};
 
 use super::Send;
 use crate::Error;
 use crate::protocol::jobs::{Job, Progress, Queue};
-use crate::protocol::outlet::MAX_SPANS;
+use crate::protocol::outlet::{Lender, MAX_SPANS};
 use crate::protocol::request::Op;
 use crate::protocol::wire::Frame;
 use crate::protocol::{Deferred, Id, Protocol};
@@ -90,7 +90,8 @@ impl Protocol {
             lend && start == offset && part.len() > LENT_ABOVE
         };
         if is_lent_at(offset) {
-            let Poll::Ready(offer) = state.offer_late(seq, data, offset, &self.context) else {
+            let lender = Lender { context: &self.context, has_thread: self.has_thread };
+            let Poll::Ready(offer) = state.offer_late(seq, data, offset, lender) else {
                 return Progress::Registering;
             };
             if offer.grant.is_some() {
@@ -107,7 +108,10 @@ impl Protocol {
                 .extend(state.messages_out.one_offs.remove(&seq).map(Deferred::Deregister));
         }
         let mut end = offset;
-        let spans = data.spans(offset..offset + state.out.traits.chunk).take_while(|span| {
+        // A reader that polls can start on a short first frame while the next is being written.
+        let Traits { eager, chunk, polled, .. } = state.out.traits;
+        let max = if polled { offset.clamp((2 * eager).min(chunk), chunk) } else { chunk };
+        let spans = data.spans(offset..offset + max).take_while(|span| {
             let start = end;
             end += span.len();
             start == offset || !is_lent_at(start)

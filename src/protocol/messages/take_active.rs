@@ -1,31 +1,30 @@
 //! Taking an active message from its queue, and receiving it.
 //!
 //! An eager one needs no slot to be taken, or received into one buffer, and no place in the table if it
-//! is taken straight from the lane. A request that has ended so has the number under which its parcel is parked.
+//! is taken straight from the lane.
 
-use ucp_transport::{Incoming, Span};
+use ucp_transport::Span;
 
-use super::early::WATCH_TRIES;
 use super::lists::Pattern;
 use super::matching::{Body, Message};
 use super::{Parcel, Receive};
 use crate::memory::{Held, Payload};
 use crate::protocol::request::Op;
 use crate::protocol::slots::Slot;
-use crate::protocol::wire::Frame;
+use crate::protocol::wire::{Frame, kind};
 use crate::protocol::{Id, Posted, Protocol, Verb};
 use crate::{Envelope, Error};
 
 impl Protocol {
     #[inline]
-    pub fn am_recv(&mut self, from: Option<Id>, id: u64) -> Posted<usize> {
+    pub fn am_recv(&mut self, from: Option<Id>, id: u64) -> Posted<Box<Parcel>> {
         let parcel = match self.matching.take_message(true, &Pattern::new(from, id.into())) {
             Some(message) => Some(self.hand_out_active(message)),
-            None if self.matching.count_posted(true) == 0 => self.next_active(from, id, 1),
+            None if self.matching.count_posted(true) == 0 => self.next_active(from, id, false),
             None => None,
         };
         match parcel {
-            Some(parcel) => Posted::Ended(self.parcels.parked.insert(parcel)),
+            Some(parcel) => Posted::Ended(parcel),
             None => {
                 Posted::Slot(self.start_receive(Verb::ActiveClaim, from, id.into(), Held::NOTHING))
             }
@@ -35,27 +34,24 @@ impl Protocol {
     /// Watches the lane for a moment on behalf of the only wait for an active message, as
     /// [`watch_for`](Self::watch_for) does.
     #[inline]
-    pub fn watch_for_active(&mut self, id: Id) -> Option<usize> {
+    pub fn watch_for_active(&mut self, id: Id) -> Option<Box<Parcel>> {
         let Slot { op: Op::Receive(Receive::Posted(pattern)), peer: from, .. } = self.requests[id]
         else {
             return None;
         };
         let alone = self.matching.count_posted(true) == 1;
-        let parcel = alone.then(|| self.next_active(from, pattern.tag, WATCH_TRIES))??;
-        self.matching.unpost_the_one(true);
-        self.finish(id);
-        self.vacate(id);
-        Some(self.parcels.parked.insert(parcel))
+        let parcel = alone.then(|| self.next_active(from, pattern.tag, true))??;
+        self.end_watched(id, None, true);
+        Some(parcel)
     }
 
     /// Reads the front frame, if that is an eager message for the queue `id`.
     #[inline(never)]
-    fn next_active(&mut self, from: Option<Id>, id: u64, tries: u32) -> Option<Box<Parcel>> {
-        let (peer, mut incoming) = (from.or_else(|| self.sole_active())?, Incoming::default());
-        if !self.peek_early(peer, &mut incoming, tries) {
-            return None;
-        }
-        match Frame::decode(&incoming.header)? {
+    fn next_active(&mut self, from: Option<Id>, id: u64, patient: bool) -> Option<Box<Parcel>> {
+        let peer = from.or_else(|| self.sole_active())?;
+        let front = self.peers[peer].peek_early(&mut self.shortcuts, patient);
+        let incoming = front.unwrap_or_else(|error| self.lost_early(peer, &error))?;
+        match Frame::decode_if(&incoming.header, kind::Active)? {
             Frame::Active { id: found, shape } if found == id => {
                 let parcel = self.read_active(peer, id, shape, incoming.len, false);
                 parcel.map_err(|error| self.lane_failed(peer, error)).ok()
@@ -65,11 +61,11 @@ impl Protocol {
     }
 
     /// Takes a wait that has found a message.
-    pub fn take_active(&mut self, id: Id) -> Option<usize> {
+    pub fn take_active(&mut self, id: Id) -> Option<Box<Parcel>> {
         let Op::Receive(Receive::Claimed(message)) = self.requests[id].op else { return None };
         let parcel = self.hand_out_active(message);
         self.vacate(id);
-        Some(self.parcels.parked.insert(parcel))
+        Some(parcel)
     }
 
     /// The parcel of a message that is out of matching: its own if that has the parts, and otherwise a
@@ -86,27 +82,12 @@ impl Protocol {
         self.settle_up(id).expect("it is an active message")
     }
 
-    #[inline(always)]
-    pub fn unpark_active(&mut self, number: usize) -> Box<Parcel> {
-        self.parcels.parked.remove(number)
-    }
-
     /// Gives a slot after all to a wait that ended at once.
-    pub fn restore_active_wait(&mut self, number: usize) -> Id {
-        let parcel = self.unpark_active(number);
+    pub fn restore_active_wait(&mut self, parcel: Box<Parcel>) -> Id {
         let op = Op::Receive(Receive::Claimed(self.lodge(parcel)));
         let id = self.start(Verb::ActiveClaim, None, Held::NOTHING, op);
         self.finish(id);
         id
-    }
-
-    #[inline(always)]
-    pub fn receive_active(&mut self, parcel: Box<Parcel>, data: Held) -> Posted<usize> {
-        if parcel.claim.is_some() || parcel.envelope.len > data.len() {
-            return Posted::Slot(self.receive_parcel(parcel, data));
-        }
-        data.fill(Span::new(parcel.parts()));
-        Posted::Ended(self.parcels.parked.insert(parcel))
     }
 
     /// Receives in a slot. So does a receive that ended at once, if it needs one after all.
@@ -118,8 +99,7 @@ impl Protocol {
 
     /// Consumes the message of a receive that ended at once.
     #[inline(always)]
-    pub fn consume_active(&mut self, number: usize) -> Envelope {
-        let parcel = self.unpark_active(number);
+    pub fn consume_active(&mut self, parcel: Box<Parcel>) -> Envelope {
         let envelope = parcel.envelope;
         self.parcels.recycle(parcel);
         envelope

@@ -140,7 +140,7 @@ impl Protocol {
                 return Posted::Ended(());
             }
         }
-        Posted::Slot(self.queue_transfer(direction, peer, key, offset, data))
+        Posted::Slot(self.queue_transfer(direction, peer, key, offset, data.alias()))
     }
 
     /// Returns whether the bytes were put.

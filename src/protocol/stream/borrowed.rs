@@ -9,8 +9,7 @@ use crate::memory::Held;
 use crate::protocol::credit::Class;
 use crate::protocol::service::BYTES_PER_TURN;
 use crate::protocol::wire::Frame;
-use crate::protocol::{Id, Posted, Protocol, Verb};
-use crate::{Error, ErrorKind};
+use crate::protocol::{Id, Protocol, Verb};
 
 impl Protocol {
     /// Sends as much as the credit and the lane take. Returns how much that was, and whether the lane
@@ -47,9 +46,10 @@ impl Protocol {
         if self.is_closed(peer) {
             return self.conclude(Verb::StreamSend, peer);
         }
-        match self.leave(Verb::StreamSend, peer, Held::NOTHING) {
-            Posted::Slot(id) => id,
-            Posted::Ended(()) => self.succeed(Verb::StreamSend, Some(peer)),
+        if self.peers[peer].out.held {
+            self.await_flush(Verb::StreamSend, peer, Held::NOTHING)
+        } else {
+            self.succeed(Verb::StreamSend, Some(peer))
         }
     }
 
@@ -85,20 +85,9 @@ impl Protocol {
 
     /// The lane's front frame, if it has the stream's next bytes and no chore is waiting for a turn.
     fn arriving(&mut self, peer: Id) -> Option<Incoming> {
-        let (state, mut incoming) = (&mut *self.peers[peer], Incoming::default());
-        if state.chores || !state.is_open() || state.stream_in.end.is_some() {
-            return None;
-        }
-        match state.out.lane.peek(&mut incoming) {
-            Ok(true) => (state.warm, state.heard) = (true, true),
-            Ok(false) => return None,
-            Err(error) => {
-                self.lane_failed(peer, Error::system(ErrorKind::PeerLost, &error));
-                return None;
-            }
-        }
-        let is_stream = Frame::decode(&incoming.header) == Some(Frame::Stream {});
-        (is_stream && self.has_credit(peer, Class::Stream, incoming.left())).then_some(incoming)
+        let front = self.peers[peer].front(false);
+        let incoming = front.unwrap_or_else(|error| self.lost_early(peer, &error))?;
+        self.peers[peer].continues_stream(&incoming).then_some(incoming)
     }
 
     /// Puts bytes that were read back at the front of the stream.

@@ -9,11 +9,12 @@ use super::backlog::Backlog;
 use crate::memory::Held;
 use crate::protocol::credit::Class;
 use crate::protocol::outlet::Outlet;
+use crate::protocol::peer::Peer;
 use crate::protocol::request::Op;
 use crate::protocol::service::{BYTES_PER_TURN, Step};
 use crate::protocol::slots::Slot;
 use crate::protocol::table::enqueue;
-use crate::protocol::wire::Frame;
+use crate::protocol::wire::{Frame, kind};
 use crate::protocol::{Id, Posted, Protocol, Verb};
 use crate::{Error, ErrorKind, Outcome};
 
@@ -45,7 +46,8 @@ pub(in crate::protocol) struct Inbound {
 #[derive(Clone, Copy)]
 pub struct Reading {
     pub(crate) len: usize,
-    peer: Id,
+    /// The endpoint whose next receive is waiting for this one to be handed over.
+    pub(crate) untaken: Option<Id>,
 }
 
 #[derive(Clone, Copy)]
@@ -73,6 +75,16 @@ impl Inbound {
     }
 }
 
+impl Peer {
+    /// Whether a frame has the stream's next bytes, and the credit for them.
+    #[inline(always)]
+    pub(super) fn continues_stream(&self, incoming: &Incoming) -> bool {
+        Frame::decode_if(&incoming.header, kind::Stream).is_some()
+            && self.credits[Class::Stream].covers(incoming.left())
+            && self.stream_in.end.is_none()
+    }
+}
+
 impl Slot {
     /// A stream receive's state, and its buffers.
     #[inline]
@@ -95,28 +107,33 @@ impl Protocol {
         if filled > 0 && (!all || filled == data.len()) {
             let state = &mut *self.peers[peer];
             (state.stream_in.untaken, state.holds) = (true, state.holds + 1);
-            return Posted::Ended(Reading { len: filled, peer });
+            return Posted::Ended(Reading { len: filled, untaken: Some(peer) });
         }
-        Posted::Slot(self.queue_receive(peer, data, Receive { filled, all }))
+        Posted::Slot(self.queue_receive(peer, data.alias(), Receive { filled, all }))
     }
 
     /// Takes the bytes that are there, from the backlog and then from short frames in the lane.
     #[inline(never)]
     pub(super) fn read_early(&mut self, peer: Id, mut room: SpanMut<'_>) -> usize {
-        let (wanted, mut incoming) = (room.len(), Incoming::default());
+        let wanted = room.len();
         if !self.peers[peer].stream_in.backlog.is_empty() {
             room = self.read_backlog(peer, room);
         }
-        while !room.is_empty()
-            && self.peek_early(peer, &mut incoming, 1)
-            && Frame::decode(&incoming.header) == Some(Frame::Stream {})
-            && self.has_credit(peer, Class::Stream, incoming.left())
-            && let state = &mut *self.peers[peer]
-            && state.stream_in.end.is_none()
-        {
+        while !room.is_empty() {
+            let state = &mut *self.peers[peer];
+            let left = match state.peek_early(&mut self.shortcuts, false) {
+                Ok(Some(incoming)) if state.continues_stream(&incoming) => incoming.left(),
+                Ok(_) => break,
+                Err(error) => {
+                    self.lost_early::<()>(peer, &error);
+                    break;
+                }
+            };
             let moved = state.out.lane.read(room.reborrow());
-            state.closing.received += u64::from(moved == incoming.left());
-            self.spend(peer, Class::Stream, moved, false);
+            state.closing.received += u64::from(moved == left);
+            if state.spend(&mut self.budget, Class::Stream, moved, false) {
+                self.settle_credit(peer, Class::Stream);
+            }
             room = room.part(moved, usize::MAX);
         }
         wanted - room.len()
@@ -141,22 +158,23 @@ impl Protocol {
 
     /// The result of a receive that ended at once has been taken, so the next may be filled.
     #[inline(always)]
-    pub fn hand_over_read(&mut self, Reading { peer, .. }: Reading) {
-        let inbound = &mut self.peers[peer].stream_in;
-        inbound.untaken = false;
-        if !inbound.receives.is_empty() {
+    pub fn hand_over_read(&mut self, peer: Id) {
+        let state = &mut *self.peers[peer];
+        state.stream_in.untaken = false;
+        if !state.stream_in.receives.is_empty() {
             self.fill_stream(peer);
         }
         self.release(peer);
     }
 
     /// Gives a slot after all to a receive that ended at once.
-    pub fn restore_read(&mut self, data: Held, reading @ Reading { len, peer }: Reading) -> Id {
+    pub fn restore_read(&mut self, data: Held, Reading { len, untaken }: Reading) -> Id {
+        let peer = untaken.expect("it ended at once");
         let op = Op::StreamReceive(Receive { filled: len, all: false });
         let id = self.start(Verb::StreamReceive, Some(peer), data, op);
         self.finish(id);
         self.peers[peer].stream_in.receives.push_front(id);
-        self.hand_over_read(reading);
+        self.hand_over_read(peer);
         id
     }
 
@@ -174,7 +192,7 @@ impl Protocol {
         };
         self.vacate(id);
         self.fill_stream(peer);
-        Some(Reading { len: filled, peer })
+        Some(Reading { len: filled, untaken: None })
     }
 
     /// The receive whose turn it is, unless the one before it has not been taken.

@@ -3,12 +3,12 @@
 
 use std::collections::VecDeque;
 
-use ucp_transport::Span;
+use ucp_transport::{Sent, Span};
 
 use crate::memory::Held;
 use crate::protocol::credit::Class;
 use crate::protocol::jobs::COPY_CHUNK;
-use crate::protocol::outlet::MAX_SPANS;
+use crate::protocol::outlet::{Lender, MAX_SPANS};
 use crate::protocol::peer::Peer;
 use crate::protocol::request::Op;
 use crate::protocol::service::BYTES_PER_TURN;
@@ -81,12 +81,20 @@ impl Peer {
 }
 
 impl Protocol {
-    #[inline]
+    #[inline(always)]
     pub fn stream_send(&mut self, peer: Id, data: Held) -> Posted<()> {
-        if data.whole().is_some_and(|bytes| self.peers[peer].send_stream_now(bytes)) {
-            return self.leave(Verb::StreamSend, peer, data);
+        match data.whole().map_or(Sent::Full, |bytes| self.send_bytes_now(peer, bytes)) {
+            Sent::Gone => Posted::Ended(()),
+            Sent::Held => Posted::Slot(self.await_flush(Verb::StreamSend, peer, data.alias())),
+            Sent::Full => Posted::Slot(self.queue_stream(Verb::StreamSend, peer, data.alias())),
         }
-        Posted::Slot(self.queue_stream(Verb::StreamSend, peer, data))
+    }
+
+    #[inline(never)]
+    fn send_bytes_now(&mut self, peer: Id, bytes: Span<'_>) -> Sent {
+        let state = &mut *self.peers[peer];
+        let taken = state.send_stream_now(bytes);
+        state.sent_now(taken, Verb::StreamSend, bytes.len())
     }
 
     /// Returns whether the bytes were sent.
@@ -153,7 +161,8 @@ impl Protocol {
                 && slot.grant.is_none()
                 && let Some(bytes) = data.whole().filter(long)
             {
-                slot.grant = out.lane.lend(bytes, self.context.pool().arena_of(bytes).as_ref());
+                slot.grant =
+                    out.lend(bytes, Lender { context: &self.context, has_thread: self.has_thread });
             }
             if slot.grant.is_none() && !stream.waiting.is_empty() {
                 break;
@@ -177,7 +186,9 @@ impl Protocol {
             *credit -= len;
             send.sent += len;
             stream.lent += u64::from(slot.grant.is_some());
-            copied += if slot.grant.is_some() { 0 } else { len };
+            if slot.grant.is_none() {
+                (copied, self.moved) = (copied + len, self.moved + len);
+            }
             if send.sent < data.len() {
                 continue;
             }

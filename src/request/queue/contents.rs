@@ -5,8 +5,7 @@ use std::mem::ManuallyDrop;
 
 use crate::engine::Handle;
 use crate::op::{Operation, Yields};
-use crate::protocol::Id;
-use crate::request::Link;
+use crate::request::State;
 use crate::{Mode, Request};
 
 /// What a [`CompletionQueue`](crate::CompletionQueue) can be for: any [`Operation`], or [`Mixed`].
@@ -95,8 +94,7 @@ trait Rest<T, M: Mode> {
 
 /// A request without its worker. It must be made whole again to be taken or dropped.
 struct Parts<O: Yields> {
-    id: Id,
-    brief: Option<O::Brief>,
+    state: State<O::Brief>,
     buffer: ManuallyDrop<Option<O::Buffer>>,
 }
 
@@ -105,9 +103,8 @@ impl<T, M: Mode> Erased<T, M> {
         mut request: Request<O, M>,
         convert: impl FnOnce(O::Output<M>) -> T + Send + 'static,
     ) -> Self {
-        let (worker, id) = request.link.take().map(|link| (link.worker, link.id)).unzip();
-        let buffer = ManuallyDrop::new(request.buffer.take());
-        let parts = Parts::<O> { id: id.unwrap_or(Id::NONE), brief: request.brief, buffer };
+        let (worker, buffer) = (request.worker.take(), ManuallyDrop::new(request.buffer.take()));
+        let parts = Parts::<O> { state: request.state.take(), buffer };
         Self { worker, rest: Some(Box::new((parts, convert))) }
     }
 }
@@ -133,8 +130,7 @@ impl<O: Operation, M: Mode, T, F: FnOnce(O::Output<M>) -> T> Rest<T, M> for (Par
 
 impl<O: Operation> Parts<O> {
     fn join<M: Mode>(self, worker: Option<Handle<M>>) -> Request<O, M> {
-        let Self { id, brief, buffer } = self;
-        let link = worker.map(|worker| Link { worker, id, polls: 0, leave: Request::leave });
-        Request { link: ManuallyDrop::new(link), brief, buffer }
+        let Self { state, buffer } = self;
+        Request::assemble(worker, state, ManuallyDrop::into_inner(buffer))
     }
 }

@@ -220,11 +220,11 @@ impl<O: Queued, M: Mode> CompletionQueue<O, M> {
         request: Request<P, M>,
         store: impl FnOnce(Request<P, M>) -> O::Entry<M>,
     ) -> Result<(), Failure<Request<P, M>>> {
-        if request.link.as_ref().is_some_and(|link| link.worker.id != self.worker.id) {
+        if request.worker.as_ref().is_some_and(|worker| worker.id != self.worker.id) {
             let cause = "the request is another worker's than the completion queue's";
             return Err(Failure::new(Error::new(ErrorKind::InvalidInput, cause), Ok(request)));
         }
-        let watched = request.slot().map(|link| link.id).filter(|id| {
+        let watched = request.slot().map(|(_, id)| id).filter(|id| {
             let waker = self.inbox.reporter(self.pending.next_place());
             let watch = self.worker.enter(|engine| {
                 engine.stop_driving(*id);

@@ -24,13 +24,19 @@ pub(crate) unsafe fn racy(from: *const u8, to: *mut u8, len: usize) {
         #[cfg(target_arch = "x86_64")]
         match len {
             8..=16 => return x86::words(from, to, len),
-            x86::STRING_FROM..=x86::STRING_PAYS if x86::suits(from, to, len) => {
-                return x86::cached(from, to, len);
-            }
+            x86::STRING_FROM..=x86::STRING_PAYS => return x86::medium(from, to, len),
             _ => {}
         }
-        (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), len);
+        memmove(from, to, len);
     }
+}
+
+/// # Safety
+/// As [`racy`].
+#[inline(always)]
+unsafe fn memmove(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the static is valid, and the caller vouches for the ranges.
+    unsafe { (&raw const MEMMOVE).read_volatile()(to.cast(), from.cast(), len) };
 }
 
 /// The same, but past the cache where the processor can do that.
@@ -76,6 +82,17 @@ mod x86 {
                 options(nostack, preserves_flags),
             );
         }
+    }
+
+    /// Processors that are new enough for AVX-512 have a string instruction that beats the loop.
+    ///
+    /// # Safety
+    /// As `racy`, and `len` is at least [`STRING_FROM`].
+    #[inline(never)]
+    pub unsafe fn medium(from: *const u8, to: *mut u8, len: usize) {
+        let loops = !is_x86_feature_detected!("avx512f") && suits(from, to, len);
+        // SAFETY: the caller vouches for the ranges and their length, and `loops` for the rest.
+        unsafe { if loops { cached(from, to, len) } else { super::memmove(from, to, len) } }
     }
 
     /// Whether the loops below can do this copy.

@@ -1,5 +1,6 @@
 //! One reliable, ordered, two-way path to a peer.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::{Arena, Header, Incoming, Rail, Span, SpanMut, Token, Update};
 /// The methods from [`lend`](Self::lend) to [`claim`](Self::claim) give direct access to the peer's
 /// memory, and those after them RDMA. A lane that has neither keeps their defaults, and the protocol
 /// does the same work with frames.
-pub trait Lane: Send {
+pub trait Lane: Any + Send {
     /// The lane's fixed properties. Both ends must report the same sizes.
     fn traits(&self) -> Traits;
 
@@ -87,6 +88,11 @@ pub trait Lane: Send {
     /// Reads that overlap the grant's end fail, so the bytes may be freed right after it.
     fn lend(&mut self, _bytes: Span<'_>, _arena: Option<&Arc<Arena>>) -> Option<Box<dyn Grant>> {
         None
+    }
+
+    /// Whether frames would now bring bytes that lie outside an arena faster than a loan.
+    fn prefers_frames(&self) -> bool {
+        false
     }
 
     /// Lets the peer read `bytes`, and write them too if `write` is set and the lane is able.

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::time::Instant;
 
 use rustix::net::{Shutdown, shutdown};
 use ucp_transport::sync::{AtomicU64, fence};
@@ -13,13 +14,15 @@ use ucp_transport::{
 };
 
 use crate::channel::{Channel, Note, departed};
-use crate::grant::{Grants, Purpose};
+use crate::grant::{Grants, Place, Purpose};
+use crate::pace::{Pace, Way};
 use crate::remote::{self, Remote};
 use crate::ring::{MAX_PAYLOAD, Reader, Writer};
 use crate::segment::{Doorbell, Segment};
 use crate::{Home, barrier};
 
-pub(crate) struct ShmLane {
+/// A lane of this transport. A worker knows the type so that it can call it directly.
+pub struct ShmLane {
     link: Arc<Link>,
     writer: Writer,
     reader: Reader,
@@ -30,6 +33,7 @@ pub(crate) struct ShmLane {
     token: Option<Token>,
     grants: Grants,
     remote: Remote,
+    pace: Pace,
     /// The peer's.
     doorbell: Doorbell,
     home: Arc<Home>,
@@ -53,7 +57,7 @@ impl Link {
 }
 
 impl ShmLane {
-    pub fn new(link: Link, remote: Remote, doorbell: Doorbell, home: Arc<Home>) -> Self {
+    pub(crate) fn new(link: Link, remote: Remote, doorbell: Doorbell, home: Arc<Home>) -> Self {
         Self {
             link: Arc::new(link),
             writer: Writer::default(),
@@ -63,9 +67,16 @@ impl ShmLane {
             token: None,
             grants: Grants::default(),
             remote,
+            pace: Pace::default(),
             doorbell,
             home,
         }
+    }
+
+    /// Waits for a frame, for a fraction of a microsecond.
+    #[inline(always)]
+    pub fn linger(&mut self) {
+        self.reader.linger(self.link.segment.peer());
     }
 
     #[inline(always)]
@@ -96,11 +107,44 @@ impl ShmLane {
         self.doorbell.ring();
     }
 
-    #[inline]
-    fn advance(&mut self) {
+    #[inline(always)]
+    fn read_ring(&mut self, into: SpanMut<'_>) -> usize {
         let peer = self.link.segment.peer();
-        if self.reader.advance(peer) {
+        let (moved, freed) = self.reader.read(peer, into);
+        if freed {
             self.wake_if(&peer.writer_parked);
+        }
+        moved
+    }
+
+    #[inline(never)]
+    fn read_long(&mut self, into: SpanMut<'_>) -> usize {
+        let start = Instant::now();
+        let moved = self.read_ring(into);
+        self.keep_pace(Way::Frames, moved, start);
+        moved
+    }
+
+    #[inline(never)]
+    fn get_by_kernel(
+        &mut self,
+        from: &Ticket,
+        offset: u64,
+        into: SpanMut<'_>,
+    ) -> Result<(), Denied> {
+        let (len, start) = (into.len(), Instant::now());
+        self.remote.get(&self.link, from, offset, into, 0)?;
+        self.keep_pace(Way::Kernel, len, start);
+        Ok(())
+    }
+
+    fn keep_pace(&mut self, way: Way, len: usize, start: Instant) {
+        if len > EAGER && way == self.pace.way() {
+            self.pace.note(len, start);
+            let wanted = u64::from(self.pace.way() == Way::Frames);
+            if way != self.pace.way() {
+                self.link.segment.peer().wants_frames.store(wanted, Relaxed);
+            }
         }
     }
 
@@ -174,10 +218,12 @@ impl Lane for ShmLane {
         }
     }
 
+    #[inline(always)]
     fn send(&mut self, header: &Header, payload: Span<'_>, _more: bool) -> Sent {
         self.write(header, &[payload])
     }
 
+    #[inline(always)]
     fn send_list(&mut self, header: &Header, payload: &[Span<'_>], _more: bool) -> Sent {
         self.write(header, payload)
     }
@@ -186,23 +232,27 @@ impl Lane for ShmLane {
         true
     }
 
+    #[inline(always)]
     fn peek(&mut self, frame: &mut Incoming) -> io::Result<bool> {
         if self.reader.peek(self.link.segment.peer(), frame)? {
+            if self.reader.was_awaited() {
+                self.writer.expect_reply(self.link.segment.own());
+            }
             return Ok(true);
         }
         self.ended.take().map_or(Ok(false), Err)
     }
 
+    #[inline(always)]
     fn read(&mut self, into: SpanMut<'_>) -> usize {
-        let (moved, finished) = self.reader.read(self.link.segment.peer(), into);
-        if finished {
-            self.advance();
-        }
-        moved
+        if self.reader.front_len() > EAGER { self.read_long(into) } else { self.read_ring(into) }
     }
 
     fn skip(&mut self) {
-        self.advance();
+        let peer = self.link.segment.peer();
+        if self.reader.skip(peer) {
+            self.wake_if(&peer.writer_parked);
+        }
     }
 
     fn park(&mut self) {
@@ -223,6 +273,10 @@ impl Lane for ShmLane {
         self.grants.issue(&self.link, bytes, arena, Purpose::Claim)
     }
 
+    fn prefers_frames(&self) -> bool {
+        self.link.segment.own().wants_frames.load(Relaxed) != 0
+    }
+
     unsafe fn expose(
         &mut self,
         bytes: Span<'_>,
@@ -233,6 +287,7 @@ impl Lane for ShmLane {
         self.grants.issue(&self.link, bytes, arena, purpose)
     }
 
+    #[inline(always)]
     fn get(
         &mut self,
         from: &Ticket,
@@ -240,10 +295,14 @@ impl Lane for ShmLane {
         into: SpanMut<'_>,
         whole: usize,
     ) -> Result<(), Denied> {
+        if Place::of(from).arena == 0 {
+            return self.get_by_kernel(from, offset, into);
+        }
         self.receive_arena(from)?;
         self.remote.get(&self.link, from, offset, into, whole)
     }
 
+    #[inline(always)]
     fn put(
         &mut self,
         to: &Ticket,
@@ -252,14 +311,20 @@ impl Lane for ShmLane {
         whole: usize,
     ) -> Result<(), Denied> {
         self.receive_arena(to)?;
-        let fill = |mut room: SpanMut<'_>| _ = room.fill_piece(from, whole);
-        self.remote.write(&self.link, to, (offset, from.len()), fill)
+        self.remote.write(
+            &self.link,
+            to,
+            (offset, from.len()),
+            #[inline(always)]
+            |mut room| _ = room.fill_piece(from, whole),
+        )
     }
 
     fn prefetch(&mut self, ticket: &Ticket, offset: u64) {
         self.remote.prefetch(ticket, offset);
     }
 
+    #[inline(always)]
     fn update(&mut self, at: &Ticket, offset: u64, update: &Update) -> Result<Option<u64>, Denied> {
         self.receive_arena(at)?;
         self.remote.write(&self.link, at, (offset, update.size()), |mut word| word.update(update))

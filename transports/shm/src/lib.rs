@@ -8,6 +8,7 @@ mod channel;
 mod grant;
 mod handshake;
 mod lane;
+mod pace;
 mod remote;
 mod ring;
 mod segment;
@@ -19,6 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ucp_transport::{Driver, Epoll, Opening, Transport, Turn, Wake};
 
+pub use crate::lane::ShmLane;
 use crate::segment::Doorbell;
 
 /// One worker's shared-memory transport.

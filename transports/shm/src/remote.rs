@@ -54,7 +54,7 @@ impl Remote {
         id == 0 || self.arenas.iter().any(|(known, _)| *known == id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(
         &self,
         link: &Link,
@@ -82,7 +82,7 @@ impl Remote {
     }
 
     /// Runs `write` on `len` of the peer's bytes, while a revoke would wait for it.
-    #[inline]
+    #[inline(always)]
     pub fn write<R>(
         &self,
         link: &Link,
@@ -93,13 +93,13 @@ impl Remote {
         let writing = &link.segment.peer().writing;
         writing.store(ticket.stamp, Relaxed);
         barrier::light(link.asymmetric);
-        let result = check(link, ticket).and_then(|()| {
-            let to =
-                self.locate(Place::of(ticket).arena, ticket.address.wrapping_add(offset), len)?;
+        let (arena, address) = (Place::of(ticket).arena, ticket.address.wrapping_add(offset));
+        let result = match check(link, ticket).and(self.locate(arena, address, len)) {
             // SAFETY: `locate` found the range inside a mapping, which `self` keeps, and to which
             // this process forms no reference.
-            Ok(write(unsafe { SpanMut::from_raw(to, len) }))
-        });
+            Ok(to) => Ok(write(unsafe { SpanMut::from_raw(to, len) })),
+            Err(denied) => Err(denied),
+        };
         writing.store(0, Release);
         result
     }

@@ -21,6 +21,9 @@ const AHEAD: u64 = 8;
 /// The longest payload for whose successor it claims lines. Longer copies look ahead by themselves.
 const CLAIMED_BYTES: u64 = 512;
 
+/// How often a reader that lingers looks, with a pause after each look.
+const LOOKS: u32 = 12;
+
 /// A position in both rings, counted from the start of the lane.
 #[derive(Clone, Copy, Default)]
 struct Cursor {
@@ -91,7 +94,7 @@ impl Writer {
         let words = header.words();
         let (offset, after) = self.next.place(words.len(), len);
         if !self.has_room(after) {
-            // Pairs with the stores in `Reader::publish`.
+            // Pairs with the stores in `Reader::advance`.
             let [slots, bytes] = half.consumed.each_ref().map(|count| count.load(Acquire));
             self.consumed = Cursor { slots, bytes };
             if !self.has_room(after) {
@@ -122,6 +125,13 @@ impl Writer {
         true
     }
 
+    /// A frame has come that was waited for, so the peer is probably polling for an answer. Taking the
+    /// line from it now hides the time until that is written.
+    #[inline(always)]
+    pub fn expect_reply(&self, half: &Half) {
+        claim_line(self.next.slot(half).0.as_ptr().cast());
+    }
+
     #[inline]
     fn has_room(&self, after: Cursor) -> bool {
         after.slots.wrapping_sub(self.consumed.slots) <= SLOTS as u64
@@ -133,67 +143,113 @@ impl Writer {
 pub(crate) struct Reader {
     next: Cursor,
     published: Cursor,
-    /// The front frame's unread payload, as validated, and the position after that frame.
-    offset: usize,
-    left: usize,
-    after: Cursor,
-    /// How much of it has been read.
+    /// The front frame's lead word, as validated, or zero.
+    front: u64,
+    /// How much of its payload has been read.
     done: usize,
+    /// The ring has been found empty since the last frame.
+    waited: bool,
 }
 
 impl Reader {
+    /// Waits for a frame, for a fraction of a microsecond.
+    #[inline(always)]
+    pub fn linger(&mut self, half: &Half) {
+        let (lead, lap) = (&self.next.slot(half).0[0], self.next.lap());
+        for _ in 0..LOOKS {
+            if lead.load(Relaxed) & Header::SPARE_BITS == lap {
+                break;
+            }
+            self.waited = true;
+            std::hint::spin_loop();
+        }
+    }
+
+    /// Whether the frame that has just been found was waited for.
+    #[inline(always)]
+    pub fn was_awaited(&mut self) -> bool {
+        self.waited && std::mem::take(&mut self.waited)
+    }
+
     #[inline(always)]
     pub fn peek(&mut self, half: &Half, frame: &mut Incoming) -> io::Result<bool> {
         let [lead, rest @ ..] = &self.next.slot(half).0;
         // Pairs with the last store in `Writer::write`.
         let lead = lead.load(Acquire);
         if lead & Header::SPARE_BITS != self.next.lap() {
+            self.waited = true;
             return Ok(false);
         }
         frame.start(lead);
         if frame.len > MAX_PAYLOAD || frame.len < self.done {
             return Err(malformed("a corrupt frame in shared memory"));
         }
-        frame.done = self.done;
-        frame.header.words[0] = rest[0].load(Relaxed);
+        (self.front, frame.done) = (lead, self.done);
+        let word = |index: usize| rest[index].load(Relaxed);
+        let words = &mut frame.header.words;
+        words[0] = word(0);
         if frame.header.count > 1 {
-            for (word, from) in frame.header.words.iter_mut().zip(rest).skip(1) {
-                *word = from.load(Relaxed);
-            }
+            (words[1], words[2]) = (word(1), word(2));
         }
-        let (offset, after) = self.next.place(frame.header.count.into(), frame.len);
-        (self.offset, self.left, self.after) = (offset + self.done, frame.left(), after);
+        if frame.header.count > 3 {
+            (words[3], words[4], words[5], words[6]) = (word(3), word(4), word(5), word(6));
+        }
         Ok(true)
     }
 
-    /// Copies from the front frame's payload. Returns how much, and whether that was the last.
+    #[inline(always)]
+    pub fn front_len(&self) -> usize {
+        self.front().len
+    }
+
+    #[inline(always)]
+    fn front(&self) -> Incoming {
+        let mut frame = Incoming::default();
+        frame.start(self.front);
+        frame
+    }
+
+    /// Copies from the front frame's payload, and moves past the frame at its end. Returns how much it
+    /// copied, and whether the writer was told of free space.
     #[inline(always)]
     pub fn read(&mut self, half: &Half, mut into: SpanMut<'_>) -> (usize, bool) {
-        // SAFETY: `peek` bounded the length, so `place` keeps the range inside `half`.
-        let moved = into.fill(unsafe { Span::from_raw(at(half, self.offset), self.left) });
-        (self.offset, self.left, self.done) =
-            (self.offset + moved, self.left - moved, self.done + moved);
-        (moved, self.left == 0)
+        let Some((offset, len, after)) = self.locate() else { return (0, false) };
+        let left = len - self.done;
+        // SAFETY: `peek` bounded the length, so `place` keeps the range inside `half`. It also found that
+        // `done` is within that length, as it stays.
+        let moved = into.fill(unsafe { Span::from_raw(at(half, offset + self.done), left) });
+        if moved < left {
+            self.done += moved;
+            return (moved, false);
+        }
+        (moved, self.advance(half, after))
     }
 
     /// Moves past the front frame, and returns whether the writer was told of free space.
-    ///
-    /// Telling it less often keeps that cache line still. What is kept back is so little that a
-    /// writer with an empty ring always has room for the largest frame.
-    #[inline(always)]
-    pub fn advance(&mut self, half: &Half) -> bool {
-        (self.next, self.done) = (self.after, 0);
-        let due = self.next.slots - self.published.slots >= SLOTS as u64 / 8
-            || self.next.bytes - self.published.bytes >= DATA as u64 / 8;
-        if due {
-            self.publish(half);
-        }
-        due
+    pub fn skip(&mut self, half: &Half) -> bool {
+        self.locate().is_some_and(|(_, _, after)| self.advance(half, after))
     }
 
-    fn publish(&mut self, half: &Half) {
-        self.published = self.next;
-        half.consumed[0].store(self.next.slots, Release);
-        half.consumed[1].store(self.next.bytes, Release);
+    /// Where the front frame's payload starts, its length, and the position after it.
+    #[inline(always)]
+    fn locate(&self) -> Option<(usize, usize, Cursor)> {
+        let frame = self.front();
+        let (offset, after) = self.next.place(frame.header.count.into(), frame.len);
+        (self.front != 0).then_some((offset, frame.len, after))
+    }
+
+    /// Telling the writer less often keeps that cache line still. What is kept back is so little that a
+    /// writer with an empty ring always has room for the largest frame.
+    #[inline(always)]
+    fn advance(&mut self, half: &Half, after: Cursor) -> bool {
+        (self.next, self.front, self.done) = (after, 0, 0);
+        let due = after.slots - self.published.slots >= SLOTS as u64 / 8
+            || after.bytes - self.published.bytes >= DATA as u64 / 8;
+        if due {
+            self.published = after;
+            half.consumed[0].store(after.slots, Release);
+            half.consumed[1].store(after.bytes, Release);
+        }
+        due
     }
 }

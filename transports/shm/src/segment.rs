@@ -4,6 +4,7 @@ use std::cell::UnsafeCell;
 use std::io;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use ucp_transport::sync::AtomicU64;
@@ -11,10 +12,16 @@ use ucp_transport::{Mapping, malformed};
 
 /// One lane's shared memory: a [`Half`] for each side.
 pub(crate) struct Segment {
-    mapping: Mapping,
-    /// The offset of this side's half.
-    own: usize,
+    _mapping: Mapping,
+    own: NonNull<Half>,
+    peer: NonNull<Half>,
 }
+
+// SAFETY: the pointers are into the mapping, which any thread may use, and give only atomics and cells
+// that are already shared with another process.
+unsafe impl Send for Segment {}
+// SAFETY: as above.
+unsafe impl Sync for Segment {}
 
 /// What concerns the frames and the grants that one side issues.
 #[repr(C, align(4096))]
@@ -33,6 +40,8 @@ pub(crate) struct Half {
     pub cookie: Line<AtomicU64>,
     /// Set by the other side while it is allowed to read this process's memory.
     pub readable: Line<AtomicU64>,
+    /// Set by the other side while frames bring that memory's bytes faster.
+    pub wants_frames: Line<AtomicU64>,
     /// For each grant, its stamp plus the bytes claimed; zero once revoked.
     pub guards: [AtomicU64; GUARDS],
     pub slots: [Slot; SLOTS],
@@ -58,28 +67,31 @@ impl<T> Deref for Line<T> {
 impl Segment {
     pub fn create() -> io::Result<(Self, OwnedFd)> {
         let (mapping, fd) = Mapping::create("ucp-lane", 2 * size_of::<Half>())?;
-        Ok((Self { mapping, own: 0 }, fd))
+        Ok((Self::new(mapping, 0), fd))
     }
 
     pub fn open(fd: &OwnedFd) -> io::Result<Self> {
-        Ok(Self { mapping: open_exact(fd, 2 * size_of::<Half>())?, own: size_of::<Half>() })
+        Ok(Self::new(open_exact(fd, 2 * size_of::<Half>())?, 1))
     }
 
-    #[inline]
+    /// The mapping is two halves long, and `own` is 0 or 1.
+    fn new(mapping: Mapping, own: usize) -> Self {
+        let half = |index| NonNull::new(mapping.as_ptr().cast::<Half>().wrapping_add(index));
+        let [own, peer] = [own, 1 - own].map(|index| half(index).expect("mappings are not null"));
+        Self { _mapping: mapping, own, peer }
+    }
+
+    #[inline(always)]
     pub fn own(&self) -> &Half {
-        self.half(self.own)
+        // SAFETY: it is a half of the page-aligned mapping. Every field is an atomic or an `UnsafeCell`
+        // of bytes, so the peer may write any.
+        unsafe { self.own.as_ref() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn peer(&self) -> &Half {
-        self.half(size_of::<Half>() - self.own)
-    }
-
-    #[inline]
-    fn half(&self, offset: usize) -> &Half {
-        // SAFETY: the mapping is page-aligned and two halves long, and `offset` is the start of
-        // one. Every field is an atomic or an `UnsafeCell` of bytes, so the peer may write any.
-        unsafe { &*self.mapping.as_ptr().add(offset).cast() }
+        // SAFETY: as in `own`.
+        unsafe { self.peer.as_ref() }
     }
 }
 

@@ -25,8 +25,12 @@ fn add<T: Stepped, M: Mode>(link: &Link<M>, key: Key, verified: bool) -> Driver<
     let mut pipeline = Pipeline::new(link, vec![(); link.settings.outstanding], |_, ()| Ok(()));
     Box::new(move |round, meter| {
         let done = round.end;
-        pipeline
-            .run(round, meter, |_, ()| link.endpoint.atomic(&key, 0, Atomic::Add(T::after(1))))?;
+        pipeline.run(
+            round,
+            meter,
+            #[inline(always)]
+            |_, ()| link.endpoint.atomic(&key, 0, Atomic::Add(T::after(1))),
+        )?;
         link.flush()?;
         meter.arrived();
         if verified { read_back::<T, M>(link, &key, done) } else { Ok(()) }
@@ -39,19 +43,24 @@ fn fetch<T: Stepped, M: Mode>(link: &Link<M>, key: Key, verified: bool) -> Drive
     let mut pipeline = Pipeline::new(link, window, landed);
     Box::new(move |round, meter| {
         let done = round.end;
-        pipeline.run(round, meter, |iteration, _| {
-            let (expected, new) = (T::after(iteration), T::after(iteration + 1));
-            let atomic = match test {
-                Test::UcpSwap => Atomic::Swap(new),
-                Test::UcpCswap => Atomic::CompareSwap { expected, new },
-                _ => Atomic::Add(T::after(1)),
-            };
-            // Atomics have no order, without which there is no telling what each must fetch.
-            if verified {
-                link.endpoint.fence();
-            }
-            link.endpoint.fetch_atomic(&key, 0, atomic)
-        })?;
+        pipeline.run(
+            round,
+            meter,
+            #[inline(always)]
+            |iteration, _| {
+                let (expected, new) = (T::after(iteration), T::after(iteration + 1));
+                let atomic = match test {
+                    Test::UcpSwap => Atomic::Swap(new),
+                    Test::UcpCswap => Atomic::CompareSwap { expected, new },
+                    _ => Atomic::Add(T::after(1)),
+                };
+                // Atomics have no order, without which there is no telling what each must fetch.
+                if verified {
+                    link.endpoint.fence();
+                }
+                link.endpoint.fetch_atomic(&key, 0, atomic)
+            },
+        )?;
         meter.arrived();
         if verified { read_back::<T, M>(link, &key, done) } else { Ok(()) }
     })

@@ -22,9 +22,12 @@ pub fn get<'a, M: Mode>(link: &'a Link<M>, payload: &'a Payload) -> Result<Drive
     };
     let mut pipeline = Pipeline::new(link, blanks(link, footprint::gets(link))?, landed);
     Ok(Box::new(move |round, meter| {
-        pipeline.run(round, meter, |iteration, buffer| {
-            link.endpoint.get_batch(&pool.batch(&key, iteration), buffer)
-        })?;
+        pipeline.run(
+            round,
+            meter,
+            #[inline(always)]
+            |iteration, buffer| link.endpoint.get_batch(&pool.batch(&key, iteration), buffer),
+        )?;
         meter.arrived();
         Ok(())
     }))

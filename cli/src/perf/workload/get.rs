@@ -15,9 +15,12 @@ pub fn get<'a, M: Mode>(link: &'a Link<M>, payload: &'a Payload) -> Result<Drive
         Pipeline::new(link, buffers, |iteration, buffer: &Buffer| payload.check(iteration, buffer));
     let key = link.peer_key()?;
     Ok(Box::new(move |round, meter| {
-        pipeline.run(round, meter, |iteration, buffer| {
-            link.endpoint.get(&key, payload.offset(iteration), buffer)
-        })?;
+        pipeline.run(
+            round,
+            meter,
+            #[inline(always)]
+            |iteration, buffer| link.endpoint.get(&key, payload.offset(iteration), buffer),
+        )?;
         meter.arrived();
         Ok(())
     }))

@@ -57,10 +57,15 @@ pub fn send<'a, C: Channel, S: Outgoing, M: Mode>(
 ) -> Result<Driver<'a>> {
     let mut pipeline = Pipeline::new(link, S::window(link)?, |_, _| Ok(()));
     Ok(Box::new(move |round, meter| {
-        pipeline.run(round, meter, |iteration, mut source: S| {
-            source.prepare(payload, iteration);
-            C::send(link, payload, iteration, source)
-        })?;
+        pipeline.run(
+            round,
+            meter,
+            #[inline(always)]
+            |iteration, mut source: S| {
+                source.prepare(payload, iteration);
+                C::send(link, payload, iteration, source)
+            },
+        )?;
         link.await_signal()?;
         meter.arrived();
         Ok(())

@@ -18,10 +18,14 @@ pub fn put<'a, S: Outgoing, M: Mode>(
     payload: &'a Payload,
 ) -> Result<Driver<'a>> {
     let key = link.peer_key()?;
-    flushed(link, move |iteration, mut source: S| {
-        source.prepare(payload, iteration);
-        link.endpoint.put(&key, 0, source)
-    })
+    flushed(
+        link,
+        #[inline(always)]
+        move |iteration, mut source: S| {
+            source.prepare(payload, iteration);
+            link.endpoint.put(&key, 0, source)
+        },
+    )
 }
 
 /// Puts have no order, so those in flight get a slot each.
@@ -53,7 +57,13 @@ pub fn flushed<'a, S: Outgoing, M: Mode>(
 ) -> Result<Driver<'a>> {
     let mut pipeline = Pipeline::new(link, S::window(link)?, |_, _| Ok(()));
     Ok(Box::new(move |round, meter| {
-        pipeline.run(round, meter, &post)?;
+        #[expect(clippy::redundant_closure, reason = "a call through a reference is not inlined")]
+        pipeline.run(
+            round,
+            meter,
+            #[inline(always)]
+            |iteration, source| post(iteration, source),
+        )?;
         link.flush()?;
         meter.arrived();
         Ok(())
@@ -71,9 +81,12 @@ pub fn in_groups<'a, M: Mode>(
     Ok(Box::new(move |round, meter| {
         for group in groups(round, slots) {
             let first = group.start;
-            pipeline.run(group, meter, |iteration, source| {
-                post(iteration, (iteration - first) as usize, source)
-            })?;
+            pipeline.run(
+                group,
+                meter,
+                #[inline(always)]
+                |iteration, source| post(iteration, (iteration - first) as usize, source),
+            )?;
             link.flush()?;
             link.signal()?;
             link.await_signal()?;
