@@ -270,7 +270,7 @@ def restart_isolated(ucp: Path, ucx_perftest: Path) -> None:
     # A failure here can be explained, unlike one after the exec.
     capture([*unshare, "true"])
     found = ["--ucp", str(ucp), "--ucx-perftest", str(ucx_perftest), "--isolated"]
-    os.execvp(unshare[0], [*unshare, sys.executable, __file__, *sys.argv[1:], *found])
+    os.execvp(unshare[0], [*unshare, sys.executable, "-B", *sys.argv, *found])
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -278,6 +278,11 @@ def parse_arguments() -> argparse.Namespace:
     parser = common_parser(__doc__, cases, rounds=7, seconds=0.2, cpus="the first two")
     parser.set_defaults(cases=[case.name for case in DEFAULT_CASES])
     parser.epilog = f"{parser.epilog} Those from {OPTIONAL_CASES[0].name} on run only if named."
+    return add_arguments(parser)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Adds the options that `start_bench` needs, and parses the command line."""
     add = parser.add_argument
     add("--transports", type=names_from(TRANSPORTS), default=TRANSPORTS, help="default: shm,tcp")
     add("--isolated", action="store_true", help=argparse.SUPPRESS)
@@ -290,8 +295,8 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def main() -> None:
-    arguments = parse_arguments()
+def start_bench(arguments: argparse.Namespace) -> Bench:
+    """Builds and installs what is missing, and goes on in a network namespace."""
     ucp = (arguments.ucp or build_ucp()).absolute()
     ucx_perftest = (arguments.ucx_perftest or install_ucx()).absolute()
     if not arguments.isolated:
@@ -299,9 +304,14 @@ def main() -> None:
     capture(["ip", "link", "set", "lo", "up"])
 
     server_cpu, client_cpu = arguments.cpus
-    bench = Bench(ucp, ucx_perftest, server_cpu, client_cpu, arguments.rounds, arguments.seconds)
+    return Bench(ucp, ucx_perftest, server_cpu, client_cpu, arguments.rounds, arguments.seconds)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    bench = start_bench(arguments)
     print(f"Medians of {bench.rounds} rounds of {bench.seconds} s, on CPUs", end=" ")
-    print(f"{server_cpu} and {client_cpu}. A GB is 10^9 bytes.\n", flush=True)
+    print(f"{bench.server_cpu} and {bench.client_cpu}. A GB is 10^9 bytes.\n", flush=True)
     for transport in arguments.transports:
         for section, cases in (
             (compare_main, MAIN_CASES),

@@ -53,11 +53,13 @@ mod window;
 mod worker;
 
 /// What RDMA devices this machine has, and why any cannot be used.
+#[cfg(feature = "verbs")]
 pub mod verbs {
     pub use ucp_verbs::{DeviceReport, Limits, PortReport, Survey, survey};
 }
 
 /// What providers libfabric has on this machine, and why any cannot be used.
+#[cfg(feature = "fabric")]
 pub mod fabric {
     pub use ucp_fabric::{ProviderReport, Survey, survey};
 }
@@ -69,7 +71,7 @@ pub use crate::active::{ActiveMessage, ActiveQueue};
 pub use crate::address::{Address, WorkerAddress};
 pub use crate::atomic::{Atomic, Word};
 pub use crate::batch::{Batch, Piece};
-pub use crate::builder::Builder;
+pub use crate::builder::{Builder, Origin, Setting, unknown_variables};
 pub use crate::claim::Claim;
 pub use crate::context::Context;
 pub use crate::counters::{Counters, Usage};
@@ -85,9 +87,15 @@ pub use crate::request::{AbortHandle, CompletionQueue, Contents, Mixed, Queued, 
 pub use crate::window::Window;
 pub use crate::worker::{GenericWorker, LocalWorker, Worker, WorkerId};
 
+/// The manual's examples are compiled, and run unless they only define functions.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/cancellation.md")]
+#[doc = include_str!("../docs/transports.md")]
+#[doc = include_str!("../docs/coming-from-ucx.md")]
+#[doc = include_str!("../docs/security.md")]
+struct Manual;
 
 /// A secret that cannot be guessed.
 fn random() -> std::io::Result<u128> {

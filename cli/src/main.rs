@@ -14,11 +14,12 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "ucp", version)]
 enum Command {
-    /// Lists the transports and the RDMA devices, and says why any cannot be used.
+    /// Shows the settings, transports and RDMA devices, and what is wrong with any or with this host.
     ///
     /// It follows the UCP_* settings, and tries each transport by connecting to itself on loopback.
-    /// It fails if a worker cannot start with these settings.
-    Info,
+    /// It fails if a worker cannot start with these settings. Given a host on which `ucp perf` is
+    /// waiting, it also says which transport reaches that, and why the others do not.
+    Info(info::Args),
     /// Measures latency, bandwidth and message rate, with the options of ucx_perftest.
     ///
     /// Start a server with `ucp perf`, and then a client with `ucp perf HOST -t TEST`. Or let
@@ -27,8 +28,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse() {
-        Command::Info => info::run(),
+    let result = match Command::try_parse().unwrap_or_else(|error| perf::explain(error).exit()) {
+        Command::Info(args) => info::run(&args),
         Command::Perf(args) => perf::run(&args),
     };
     match result {

@@ -1,6 +1,7 @@
 //! Runs the protocol in the real world: it polls the drivers, reads the clock and sleeps.
 
 mod alarm;
+mod blocking;
 mod core;
 mod lock;
 mod locked;
@@ -8,6 +9,7 @@ mod mailbox;
 mod mode;
 mod owner;
 mod patience;
+mod tasks;
 mod thread;
 mod waiting;
 
@@ -15,15 +17,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use alarm::Alarm;
+pub(crate) use blocking::{News, block_on};
 pub use mailbox::Mailbox;
 pub use mode::{Local, Mode, Shared};
 pub(crate) use owner::{Handle, Owner};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
+pub(crate) use tasks::Polled;
 use ucp_transport::{Turn, Wake};
-pub(crate) use waiting::{News, Polled, block_on};
 
 use self::mailbox::Sleeper;
+use self::tasks::Tasks;
 use self::waiting::Waiters;
 use crate::protocol::{Deferred, Protocol};
 
@@ -32,6 +36,7 @@ pub struct Engine {
     pub(crate) protocol: Protocol,
     alarm: Alarm,
     waiters: Waiters,
+    tasks: Tasks,
     wakes: Vec<Wake>,
     /// An empty list, for which a long one of deferred work is exchanged. It comes back after the unlock.
     spare: Arc<Mutex<Vec<Deferred>>>,
@@ -56,6 +61,7 @@ impl Engine {
             protocol,
             alarm,
             waiters: Waiters::new(spin),
+            tasks: Tasks::default(),
             wakes: Vec::new(),
             spare: Arc::default(),
             tick: 0,

@@ -260,6 +260,11 @@ impl<D: Destination> Conclude for Read<D> {
     }
 
     #[inline(always)]
+    fn hurry(Taker(protocol, id): Taker<'_>) -> Option<Reading> {
+        protocol.watch_stream(id)
+    }
+
+    #[inline(always)]
     fn succeed<M: Mode>(
         buffer: impl FnOnce() -> D,
         reading: Reading,

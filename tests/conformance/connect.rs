@@ -21,7 +21,7 @@ fn each_side_knows_the_other<M: Mode>(lab: &Lab<M>) {
     assert_eq!((a.transport(), a.max_eager()), (b.transport(), b.max_eager()));
     let eager = match lab.fabric() {
         Fabric::Sim | Fabric::SimDirect | Fabric::SimRails => ucp_sim::TRAITS.eager,
-        Fabric::Shm => 8 * KIB,
+        Fabric::Shm => 9 * KIB,
         Fabric::Verbs | Fabric::Striped | Fabric::Libfabric => 32 * KIB,
         Fabric::Epoll | Fabric::IoUring => 64 * KIB,
     };

@@ -1,16 +1,23 @@
 //! An unprivileged container, whose seccomp profile denies the calls that make things fast.
 
-use std::net::SocketAddr;
+use std::fs;
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
 
 use libc::{SYS_io_uring_setup, SYS_membarrier, SYS_pidfd_open, SYS_process_vm_readv, c_long};
-use rustix::process::geteuid;
+use rustix::process::{Resource, Rlimit, geteuid, setrlimit};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+use ucp::transport::{Incoming, Network, Token};
 use ucp::{Builder, ErrorKind, Local, Shared, TcpDriver};
+use ucp_tcp::Tcp;
 
-use crate::harness::case::{Build, Case, MIB, Transport};
+use crate::harness::case::{ANY_PORT, Build, Case, MIB, Transport};
 use crate::harness::child::{self, Child};
 use crate::harness::exercise::exercise;
 use crate::harness::host::{accept_parent, connect_child};
-use crate::harness::{Test, fails_as, mentions, pattern, skip};
+use crate::harness::{Test, eventually, fails_as, mentions, pattern, skip};
 use crate::seccomp;
 
 pub fn tests() -> Vec<Test> {
@@ -21,6 +28,9 @@ pub fn tests() -> Vec<Test> {
         case!(asking_for_io_uring_where_it_is_denied_is_an_error).once(),
         case!(a_process_that_locks_down_after_connecting_loses_no_data).only(Transport::is_shm),
         case!(a_peer_of_another_user_falls_back_to_tcp).once(),
+        case!(a_peer_whose_user_cannot_be_told_falls_back_to_tcp).once(),
+        case!(a_limit_on_the_size_of_files_is_an_error_and_no_signal).once(),
+        case!(another_machines_process_is_not_taken_for_a_local_one).once(),
     ]
 }
 
@@ -115,6 +125,60 @@ fn a_peer_of_another_user_falls_back_to_tcp(case: &Case) {
     });
     check(case, &worker, &endpoint);
     child.finish();
+}
+
+/// C2. In a user namespace that maps nobody, all users look alike.
+fn a_peer_whose_user_cannot_be_told_falls_back_to_tcp(case: &Case) {
+    if !Command::new("unshare").args(["--user", "true"]).status().is_ok_and(|it| it.success()) {
+        skip("user namespaces are not allowed");
+    }
+    let mut command = Child::command(case, |_| {
+        let endpoint = accept_parent(&Shared::build(Builder::new()).unwrap());
+        mentions(&crate::harness::passed_over(&endpoint)[0], &["shm", "another user"]);
+        child::await_parent();
+        child::exit_unchecked();
+    });
+    // SAFETY: the closure only makes a system call.
+    unsafe { command.pre_exec(|| Ok(unshare_unsafe(UnshareFlags::NEWUSER)?)) };
+    let child = Child::start(command);
+    let worker = Shared::build(Builder::new()).unwrap();
+    let endpoint = worker.connect(child.hear::<SocketAddr>()).wait().unwrap();
+    assert_eq!(endpoint.transport(), Some("tcp"));
+    child.finish();
+}
+
+/// N39, C2.
+fn a_limit_on_the_size_of_files_is_an_error_and_no_signal(_: &Case) {
+    setrlimit(Resource::Fsize, Rlimit { current: Some(MIB as u64), maximum: Some(MIB as u64) })
+        .unwrap();
+    let worker = Shared::build(Builder::new().bind(ANY_PORT)).unwrap();
+    mentions(
+        fails_as(worker.alloc(1), ErrorKind::OutOfResources),
+        &["file size limit", "ulimit -f"],
+    );
+    let endpoint = worker.connect(worker.address().unwrap()).wait().unwrap();
+    mentions(&crate::harness::passed_over(&endpoint)[0], &["shm", "ulimit -f"]);
+}
+
+/// P3.3. A clone of this machine has its boot id, and other processes under the same ids.
+fn another_machines_process_is_not_taken_for_a_local_one(case: &Case) {
+    let started = |pid: &str| {
+        let status = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        status.rsplit(')').next().unwrap().split(' ').nth(20).unwrap().to_owned()
+    };
+    let mut bystander = eventually("a process that is younger than this one", || {
+        Some(Child::spawn(case, |_| child::await_parent()))
+            .filter(|it| started(&it.pid().to_string()) != started("self"))
+    });
+    let mut tcp = Tcp::new(TcpDriver::Epoll, Duration::from_secs(20)).unwrap();
+    let identity = [&bystander.pid().as_raw_pid().to_le_bytes(), &tcp.identity()[4..]].concat();
+    let listener = TcpListener::bind(ANY_PORT).unwrap();
+    let mut socket = tcp.dial(listener.local_addr().unwrap()).unwrap();
+    socket.watch(Token(0)).unwrap();
+    socket.follow(&identity);
+    bystander.kill();
+    socket.notify(0);
+    assert!(!socket.peek(&mut Incoming::default()).unwrap());
 }
 
 fn become_nobody() {

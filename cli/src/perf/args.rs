@@ -67,7 +67,7 @@ pub struct Args {
     pub cpus: Vec<usize>,
 
     /// The server's TCP port. A server that is given 0 picks a free one
-    #[arg(short, default_value_t = 13337, value_parser = port)]
+    #[arg(short, default_value_t = PORT, value_parser = port)]
     pub port: u16,
 
     /// Which worker to use
@@ -220,7 +220,7 @@ impl<T: ValueEnum + Send + Sync + 'static> TypedValueParser for Name<T> {
     }
 }
 
-fn trimmed(text: &str) -> Result<String, &'static str> {
+pub fn trimmed(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("it is empty")
 }
 
@@ -238,7 +238,7 @@ fn iterations(text: &str) -> Result<u64, &'static str> {
     count(text).ok().filter(|it| valid.contains(it)).ok_or("expected a count of at least 1")
 }
 
-fn port(text: &str) -> Result<u16, &'static str> {
+pub fn port(text: &str) -> Result<u16, &'static str> {
     text.trim().parse().or(Err("expected a port from 0 to 65535"))
 }
 
@@ -247,6 +247,7 @@ fn cpu(text: &str) -> Result<usize, String> {
     cpu.ok_or_else(|| format!("expected a CPU number below {}", CpuSet::MAX_CPU))
 }
 
+pub const PORT: u16 = 13337;
 const SIZE: usize = 8;
 const ITERATIONS: u64 = 1_000_000;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -267,7 +268,7 @@ mod tests {
     fn parse(words: &[&str]) -> Args {
         match crate::Command::parse_from([&["ucp", "perf"], words].concat()) {
             crate::Command::Perf(args) => *args,
-            crate::Command::Info => unreachable!(),
+            crate::Command::Info(_) => unreachable!(),
         }
     }
 

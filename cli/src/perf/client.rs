@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use ucp::{GenericWorker, Mode};
+use ucp::{Endpoint, GenericWorker, Local, LocalWorker, Mode};
 
 use super::counts::{BothSides, Counts};
 use super::handshake::{self, Handshake};
@@ -45,8 +45,7 @@ pub fn run<O: Observer>(
     plan: Plan,
     observer: impl Fn(usize) -> O + Send + Sync + 'static,
 ) -> Result<(Figures, Option<BothSides>)> {
-    let addresses = server.to_socket_addrs().context("cannot look up the server")?.collect();
-    let server = Server { addresses, agreed: OnceLock::new() };
+    let server = Server::at(server)?;
     let results = threads::run(plan.settings.threads, move |member| {
         let builder = match plan.transport {
             Some(name) => member.builder().transports([name]),
@@ -60,6 +59,22 @@ pub fn run<O: Observer>(
     })?;
     let (figures, counts): (Vec<_>, Vec<_>) = results.into_iter().unzip();
     Ok((Figures::of_all(&figures), counts.into_iter().flatten().reduce(BothSides::plus)))
+}
+
+/// Connects to a server without using up its run, and gives the endpoint to `look`.
+pub fn probe<T>(
+    worker: &LocalWorker,
+    server: impl ToSocketAddrs,
+    look: impl FnOnce(&Endpoint<Local>) -> T,
+) -> Result<T> {
+    let (handshake, address) = Server::at(server)?.dial()?;
+    handshake.propose(None)?;
+    let endpoint = worker.connect(address).wait()?;
+    let seen = look(&endpoint);
+    endpoint.close().wait()?;
+    // The server is listening again by then.
+    handshake.await_end();
+    Ok(seen)
 }
 
 fn run_on<M: Mode>(
@@ -112,12 +127,18 @@ struct Server {
 }
 
 impl Server {
+    fn at(server: impl ToSocketAddrs) -> Result<Self> {
+        let addresses = server.to_socket_addrs().context("cannot look up the server")?.collect();
+        Ok(Self { addresses, agreed: OnceLock::new() })
+    }
+
     /// The first thread shakes hands for all.
     fn address_for(&self, member: &Member, settings: &Settings) -> Result<SocketAddr> {
         if member.index == 0 {
             let (handshake, first) = self.dial()?;
             let mut addresses = vec![first; settings.threads];
-            for (address, port) in addresses[1..].iter_mut().zip(handshake.propose(settings)?) {
+            for (address, port) in addresses[1..].iter_mut().zip(handshake.propose(Some(settings))?)
+            {
                 address.set_port(port);
             }
             self.agreed.get_or_init(|| (handshake, addresses));

@@ -22,18 +22,26 @@ impl Handshake {
     }
 
     /// Returns once the server's workers are listening: the first at the address that this socket
-    /// went to, and the others at these ports.
-    pub fn propose(&self, settings: &Settings) -> Result<Vec<u16>> {
-        let verdict = self.write(settings).and_then(|()| self.read::<Result<Vec<u16>, String>>());
+    /// went to, and the others at these ports. With no settings it only takes a connection, and then
+    /// waits for another client.
+    pub fn propose(&self, settings: Option<&Settings>) -> Result<Vec<u16>> {
+        let verdict = self.write(&settings).and_then(|()| self.read::<Result<Vec<u16>, String>>());
         let verdict = verdict.context("no answer from a ucp perf server")?;
         let ports = verdict.map_err(|reason| anyhow!("the server refused the run: {reason}"))?;
-        ensure!(ports.len() + 1 == settings.threads, "the server has another number of threads");
+        ensure!(
+            ports.len() + 1 == settings.map_or(1, |it| it.threads),
+            "the server has another number of threads"
+        );
         Ok(ports)
     }
 
-    pub fn proposal(&self) -> Result<Settings> {
-        let settings: Settings = self.read().context("no settings from a ucp perf client")?;
-        settings.validate().context("the client's settings are not valid")?;
+    pub fn proposal(&self) -> Result<Option<Settings>> {
+        let settings: Option<Settings> =
+            self.read().context("no settings from a ucp perf client")?;
+        settings
+            .iter()
+            .try_for_each(Settings::validate)
+            .context("the client's settings are not valid")?;
         Ok(settings)
     }
 
@@ -45,6 +53,11 @@ impl Handshake {
     pub fn refuse(&self, reason: anyhow::Error) -> anyhow::Error {
         let _ = self.write(&Err::<(), String>(format!("{reason:#}")));
         reason
+    }
+
+    /// Waits until the peer has closed the socket, or has been silent for too long.
+    pub fn await_end(&self) {
+        let _ = self.0.peek(&mut [0]);
     }
 
     /// Whether the peer still waits, with nothing more to say.

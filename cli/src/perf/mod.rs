@@ -9,6 +9,7 @@ mod client;
 mod counts;
 mod footprint;
 mod handshake;
+mod lacking;
 mod link;
 mod local;
 mod meter;
@@ -24,12 +25,19 @@ mod workload;
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-pub use self::args::Args;
+pub use self::args::{Args, PORT, port, trimmed};
 use self::client::Plan;
+pub use self::client::probe;
+pub use self::lacking::explain;
 use self::report::Report;
 use crate::console;
 
 pub fn run(args: &Args) -> Result<()> {
+    for name in ucp::unknown_variables().iter().filter(|_| args.parent.is_none()) {
+        console::note(format_args!(
+            "note: {name:?} is no setting, and is ignored; `ucp info` lists them"
+        ));
+    }
     if args.host.is_none() && !args.local {
         if let Some(parent) = args.parent {
             local::die_with(parent)?;

@@ -19,18 +19,29 @@ pub fn serve(host: &str, port: u16) -> Result<()> {
     // Faults in the environment's settings should show before anyone waits for a client.
     drop(LocalWorker::new()?);
 
-    let listener = TcpListener::bind((host, port))
-        .with_context(|| format!("cannot listen on {host}, port {port}"))?;
+    let listen = |port| {
+        TcpListener::bind((host, port))
+            .with_context(|| format!("cannot listen on {host}, port {port}"))
+    };
+    let mut listener = listen(port)?;
     console::note(format_args!("{LISTENING}{}", listener.local_addr()?));
-    let (socket, client) = listener.accept()?;
-    console::note(format_args!("Accepted connection from {client}"));
+    let (address, handshake, settings) = loop {
+        let (socket, client) = listener.accept()?;
+        console::note(format_args!("Accepted connection from {client}"));
 
-    // The first worker takes over the port, so a firewall needs to let only one through.
-    drop(listener);
-    let mut address = socket.local_addr()?;
-    address.set_ip(address.ip().to_canonical());
-    let handshake = Handshake::new(socket)?;
-    let settings = handshake.proposal().map_err(|error| handshake.refuse(error))?;
+        // The first worker takes over the port, so a firewall needs to let only one through.
+        drop(listener);
+        let mut address = socket.local_addr()?;
+        address.set_ip(address.ip().to_canonical());
+        let handshake = Handshake::new(socket)?;
+        if let Some(settings) = handshake.proposal().map_err(|error| handshake.refuse(error))? {
+            break (address, handshake, settings);
+        }
+        if let Err(error) = answer_probe(address, &handshake) {
+            console::note(format_args!("note: `ucp info` did not get through: {error:#}"));
+        }
+        listener = listen(address.port())?;
+    };
     threads::run(settings.threads, move |member| {
         let builder = member.builder();
         match settings.threading {
@@ -40,6 +51,14 @@ pub fn serve(host: &str, port: u16) -> Result<()> {
             Threading::Multi => serve_on(builder.build(), member, address, &handshake, settings),
         }
     })?;
+    Ok(())
+}
+
+fn answer_probe(address: SocketAddr, handshake: &Handshake) -> Result<()> {
+    let listening = LocalWorker::new().and_then(|worker| worker.listen(address));
+    let listener = listening.map_err(|error| handshake.refuse(error.into()))?;
+    handshake.agree(&[])?;
+    accept(listener, handshake)?.closed().timeout(handshake::TIMEOUT).wait();
     Ok(())
 }
 

@@ -8,7 +8,9 @@ use crate::process::{perf, perf_over, run};
 fn a_word_that_does_not_parse_is_named() {
     for (words, message) in [
         ("--local -t am_lat", "possible values: tag_lat, tag_bw"),
-        ("--local -t tag_bw -U", "unexpected argument '-U'"),
+        ("--local -t tag_bw -Z", "unexpected argument '-Z'"),
+        ("--local -t tag_bw -fU", "-U is an option of ucx_perftest that ucp perf lacks"),
+        ("--local -t tag_bw -x tcp", "choose the transport with UCP_TRANSPORTS"),
         ("--local -t tag_bw -s 16,48", "expected one size"),
         ("--local -t tag_bw -n 0", "at least 1"),
         ("--local -t tag_bw -M both", "possible values: single, multi"),

@@ -195,6 +195,35 @@ impl Protocol {
         Some(Reading { len: filled, untaken: None })
     }
 
+    /// Watches the lane for a moment on behalf of the receive whose turn it is, and takes that receive if
+    /// one short frame ends it.
+    #[inline]
+    pub fn watch_stream(&mut self, id: Id) -> Option<Reading> {
+        let Slot { op: Op::StreamReceive(Receive { filled: 0, all }), peer: Some(peer), .. } =
+            self.requests[id]
+        else {
+            return None;
+        };
+        let inbound = &self.peers[peer].stream_in;
+        if inbound.hoarding || !inbound.backlog.is_empty() || self.next_reader(peer) != Some(id) {
+            return None;
+        }
+        let front = self.peers[peer].peek_early(&mut self.shortcuts, true);
+        let incoming = front.unwrap_or_else(|error| self.lost_early(peer, &error))?;
+        let (state, data) = (&mut *self.peers[peer], &self.requests[id].data);
+        let least = if all { data.len() } else { 1 };
+        if data.is_list() || incoming.left() < least || !state.continues_stream(&incoming) {
+            return None;
+        }
+        let len = state.out.lane.read(data.room_at(0, usize::MAX));
+        state.closing.received += u64::from(len == incoming.left());
+        self.spend(peer, Class::Stream, len, false);
+        self.finish(id);
+        self.vacate(id);
+        self.fill_stream(peer);
+        Some(Reading { len, untaken: None })
+    }
+
     /// The receive whose turn it is, unless the one before it has not been taken.
     #[inline]
     fn next_reader(&mut self, peer: Id) -> Option<Id> {
@@ -255,13 +284,14 @@ impl Protocol {
         true
     }
 
-    /// Has `write` put up to `len` arriving bytes where they belong, and returns how many it wrote.
+    /// Has `write` put up to `len` arriving bytes where they belong, and returns how many it wrote. It is
+    /// also told how many their receive is waiting for in all.
     #[inline(always)]
     fn place(
         &mut self,
         peer: Id,
         len: usize,
-        write: impl FnOnce(&mut dyn Lane, SpanMut<'_>) -> usize,
+        write: impl FnOnce(&mut dyn Lane, SpanMut<'_>, usize) -> usize,
     ) -> Option<usize> {
         let reader = self.next_reader(peer);
         let state = &mut *self.peers[peer];
@@ -273,7 +303,7 @@ impl Protocol {
             if self.delivered && backlog.is_empty() {
                 return None;
             }
-            let moved = backlog.push(len, &mut self.recycler, |room| write(lane, room));
+            let moved = backlog.push(len, &mut self.recycler, |room| write(lane, room, 0));
             self.spend(peer, Class::Stream, moved, true);
             if reader.is_some() {
                 self.fill_stream(peer);
@@ -282,7 +312,7 @@ impl Protocol {
         };
         let room = data.room_at(receive.filled, len);
         let offered = room.len();
-        let moved = write(lane, room);
+        let moved = write(lane, room, if receive.all { data.len() } else { 0 });
         receive.filled += moved;
         // The next buffer of a list takes the rest of what is arriving.
         let goes_on = receive.all || (moved == offered && moved < len) || receive.filled == 0;
@@ -302,7 +332,7 @@ impl Protocol {
     ) -> Result<Step, Error> {
         let left = incoming.left();
         let moved = if self.wants_stream(peer, left)? {
-            let Some(moved) = self.place(peer, left, |lane, room| lane.read(room)) else {
+            let Some(moved) = self.place(peer, left, |lane, room, _| lane.read(room)) else {
                 return Ok(Step::Later);
             };
             moved
@@ -331,10 +361,10 @@ impl Protocol {
         let mut moved = 0;
         if self.wants_stream(peer, left)? && !skipped {
             let (ticket, mut result) = (ticket.after(taken as u64), Ok(()));
-            let placed = self.place(peer, left, |lane, room| {
+            let placed = self.place(peer, left, |lane, room, awaited| {
                 let len = room.len();
                 let claim = |lane: &mut dyn Lane| lane.claim(&ticket, len as u64);
-                result = lane.get(&ticket, 0, room, from.saturating_add(len));
+                result = lane.get(&ticket, 0, room, awaited.max(from.saturating_add(len)));
                 if result.is_ok() && !claim(lane) {
                     result = Err(Denied::Revoked);
                 }

@@ -25,7 +25,7 @@ pub fn tests() -> Vec<Test> {
 fn a_message_is_eager_up_to_its_transports_size(case: &Case) {
     let pair = Pair::new(case);
     let max = match case.transport().name {
-        "shm" => 8 << 10,
+        "shm" => 9 << 10,
         "tcp" => 64 << 10,
         _ => 32 << 10,
     };

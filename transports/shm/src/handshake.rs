@@ -1,9 +1,9 @@
 //! Opens a lane. The offer is the random name of an abstract Unix socket that lives only this long.
 
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{fs, io};
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -52,8 +52,11 @@ struct Offered {
 impl Opening for Offered {
     fn finish(self: Box<Self>, _: &[u8]) -> Finished {
         // Anyone can connect to an abstract socket. The peer did before it answered.
-        for _ in 0..=BACKLOG {
-            let channel = Channel(net::accept_with(&self.listener, FLAGS)?);
+        for stranger in 0..=BACKLOG {
+            let channel = match net::accept_with(&self.listener, FLAGS) {
+                Err(Errno::AGAIN) if stranger > 0 => break,
+                accepted => Channel(accepted?),
+            };
             if is_same_user(&channel)? {
                 let mut greeting = Greeting::receive(&channel)?;
                 let segment = Segment::open(&greeting.next_fd()?)?;
@@ -122,7 +125,15 @@ impl Greeting {
 }
 
 fn is_same_user(channel: &Channel) -> io::Result<bool> {
-    Ok(credentials(channel)?.uid == geteuid().as_raw())
+    let uid = credentials(channel)?.uid;
+    Ok(uid == geteuid().as_raw() && !may_be_anyone(uid))
+}
+
+/// In a user namespace, every user that it does not map has one and the same id.
+fn may_be_anyone(uid: u32) -> bool {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let maps_all = || read("/proc/self/uid_map").split_whitespace().eq(["0", "0", "4294967295"]);
+    read("/proc/sys/kernel/overflowuid").trim().parse().unwrap_or(65534) == uid && !maps_all()
 }
 
 /// rustix's form of this call cannot hold the pid 0, which a peer in another PID namespace has.

@@ -348,7 +348,7 @@ impl Drop for ShmLane {
     }
 }
 
-/// Above this, one copy and an acknowledgement beat two copies.
-const EAGER: usize = 8 << 10;
+/// Above about 8 KiB, one copy and an acknowledgement beat two copies. The rest is for a header.
+const EAGER: usize = 9 << 10;
 /// Far more than a socket can hold, so only a peer that never stops sending gets here.
 const MAX_NOTES: usize = 1 << 16;

@@ -103,7 +103,7 @@ impl Writer {
         }
         // SAFETY: `place` keeps the range inside `half`, where all is atomics and cells.
         let mut room = unsafe { SpanMut::from_raw(at(half, offset), len) };
-        for span in payload {
+        for span in payload.iter().filter(|span| !span.is_empty()) {
             let filled = room.fill(*span);
             room = room.part(filled, usize::MAX);
         }

@@ -13,11 +13,11 @@ mod spares;
 mod sys;
 mod uring;
 
-use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use socket2::{Domain, TcpKeepalive, Type};
 use ucp_transport::{Acceptor, Driver, Epoll, Network, Socket, Token, Turn, Wake};
@@ -27,7 +27,7 @@ use crate::readiness::Readiness;
 use crate::spares::Spares;
 
 /// How a worker learns that a socket is ready.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TcpDriver {
     /// epoll, which every container allows and which has the lower latency.
@@ -35,6 +35,13 @@ pub enum TcpDriver {
     Epoll,
     /// io_uring, with which a poll that finds nothing makes no system call.
     IoUring,
+}
+
+/// Its name in `UCP_TCP_DRIVER`.
+impl fmt::Display for TcpDriver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Epoll { "epoll" } else { "io_uring" })
+    }
 }
 
 /// One worker's TCP transport.
@@ -132,6 +139,7 @@ impl Acceptor for Listener {
     }
 
     fn accept(&mut self) -> io::Result<Option<Box<dyn Socket>>> {
+        let mut retries = 0..MAX_RETRIES;
         loop {
             match self.socket.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
                 Ok((socket, peer)) => {
@@ -139,7 +147,7 @@ impl Acceptor for Listener {
                     return Ok(Some(Box::new(lane)));
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) if is_the_connections(&error) && retries.next().is_some() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -153,6 +161,31 @@ impl Drop for Listener {
         let _ = self.socket.shutdown(Shutdown::Both);
     }
 }
+
+/// Linux reports the failure of one connection as that of `accept`.
+fn is_the_connections(error: &io::Error) -> bool {
+    use libc::{
+        ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENONET, ENOPROTOOPT,
+        EOPNOTSUPP, EPROTO,
+    };
+    matches!(
+        error.raw_os_error(),
+        Some(
+            ECONNABORTED
+                | EHOSTDOWN
+                | EHOSTUNREACH
+                | ENETDOWN
+                | ENETUNREACH
+                | ENONET
+                | ENOPROTOOPT
+                | EOPNOTSUPP
+                | EPROTO
+        )
+    )
+}
+
+/// More than a backlog holds, so only a filter that denies the call gets here.
+const MAX_RETRIES: u32 = 1 << 16;
 
 fn open(address: SocketAddr) -> io::Result<socket2::Socket> {
     socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)

@@ -42,6 +42,10 @@ enum Change {
 impl Uring {
     pub fn new() -> io::Result<Self> {
         let ring = IoUring::builder().dontfork().setup_cqsize(COMPLETIONS).build(SUBMISSIONS)?;
+        // That feature came in the same release as multishot polls, which have no flag of their own.
+        if !ring.params().is_feature_resource_tagging() {
+            return Err(io::Error::new(io::ErrorKind::Unsupported, "it needs Linux 5.13"));
+        }
         let fd = ring.as_raw_fd();
         let state = State { ring, watches: BTreeMap::new(), changes: VecDeque::new(), serial: 0 };
         let uring = Self { state: Mutex::new(state), fd, listeners: Epoll::new()? };

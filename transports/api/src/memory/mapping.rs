@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 
 use memmap2::{Advice, MmapRaw};
 use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::process::{Resource, getrlimit};
 
 use crate::{Process, malformed};
 
@@ -20,6 +21,14 @@ pub struct Mapping {
 impl Mapping {
     /// Makes and maps `len` zero bytes, and returns the descriptor by which a peer opens them.
     pub fn create(name: &str, len: usize) -> io::Result<(Self, OwnedFd)> {
+        // Past this limit, which counts for a memfd too, `ftruncate` kills the process.
+        if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|limit| *limit < len as u64)
+        {
+            let text = format!(
+                "{len} bytes of shared memory is over the file size limit of {limit}; raise `ulimit -f`"
+            );
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, text));
+        }
         let fd = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         fs::ftruncate(&fd, len as u64)?;
         fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;

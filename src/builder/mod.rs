@@ -1,21 +1,17 @@
 //! A worker's settings.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::ops::RangeInclusive;
+mod routes;
+mod settings;
+
 use std::time::{Duration, Instant};
-use std::{env, fmt, io};
+use std::{fmt, io};
 
-use ucp_fabric::Fabric;
-use ucp_shm::Shm;
-use ucp_tcp::Tcp;
-use ucp_transport::{MAX_RAILS, Network, Obstacle, Traits, Transport};
-use ucp_verbs::{Settings, Unstarted, Verbs};
+use ucp_transport::{Network, Traits, Transport};
 
+pub use self::settings::{Origin, Setting, unknown_variables};
 use crate::engine::{Alarm, Engine, Owner};
-use crate::protocol::{Limits, Protocol, Routes};
-use crate::{
-    Address, Context, Error, ErrorKind, LocalWorker, Mode, PassedOver, Result, TcpDriver, Worker,
-};
+use crate::protocol::{Limits, Protocol};
+use crate::{Address, Context, Error, ErrorKind, LocalWorker, Mode, Result, TcpDriver, Worker};
 
 /// Builds a worker. What is set here takes precedence over the environment.
 ///
@@ -195,7 +191,7 @@ impl Builder {
     }
 
     /// How long a waiter keeps looking, after the last sign of life, before it sleeps. The default
-    /// is 50 µs.
+    /// is 50 µs. While that keeps running out, most waits take a sixteenth of it.
     pub fn spin(mut self, spin: Duration) -> Self {
         self.spin = spin;
         self
@@ -236,6 +232,9 @@ impl Builder {
         if self.limits.max_message < Traits::MAX_EAGER {
             return Err(invalid(format!("max_message must be at least {}", Traits::MAX_EAGER)));
         }
+        for variable in unknown_variables() {
+            tracing::warn!(target: "ucp", ?variable, "no setting has this name, so it is ignored");
+        }
         let context = self.context.take().unwrap_or_default();
         context.check_process()?;
         let mut routes = self.routes(has_home)?;
@@ -245,127 +244,7 @@ impl Builder {
         let engine = Engine::new(protocol.map_err(system)?, alarm, self.spin);
         Ok(Owner::new(engine, descriptors, context, self.limits.linger))
     }
-
-    fn routes(&mut self, has_home: bool) -> Result<Routes> {
-        let mut transports = std::mem::take(&mut self.extra);
-        let mut wanted = self.transports.take().map(|names| (names, BUILDER));
-        let mut known: Vec<_> = transports.iter().map(|it| it.name()).collect();
-        let built_in = self.network.is_none();
-        let network = match self.network.take() {
-            Some(network) => network,
-            None => {
-                wanted = wanted.or_else(|| listed(TRANSPORTS));
-                known.extend([Shm::NAME, Fabric::NAME, Verbs::NAME]);
-                Box::new(self.tcp(has_home)?)
-            }
-        };
-        known.push(network.name());
-        let (mut order, mut unused) = (known.clone(), Vec::new());
-        let is_named = wanted.is_some();
-        if let Some((names, origin)) = wanted {
-            order = choose(&names, &known).map_err(|it| it.because(format_args!("in {origin}")))?;
-            let left_out = known.into_iter().filter(|name| !order.contains(name));
-            unused.extend(
-                left_out.map(|name| PassedOver::new(name, format!("{origin} leaves it out"))),
-            );
-        }
-        transports.retain(|transport| order.contains(&transport.name()));
-        if built_in && order.contains(&Shm::NAME) {
-            transports.push(Box::new(Shm::new().map_err(system)?));
-        }
-        for name in [Fabric::NAME, Verbs::NAME] {
-            if !built_in || !order.contains(&name) {
-                continue;
-            }
-            let started = match name {
-                Fabric::NAME => self.fabric(is_named)?,
-                _ => self.verbs(transports.iter().any(|it| it.name() == Fabric::NAME))?,
-            };
-            match started {
-                Ok(transport) => transports.push(transport),
-                Err(obstacle) if order.len() == 1 => {
-                    let cause = format!("{name} is the only transport allowed, but {obstacle}");
-                    return Err(Error::new(ErrorKind::Incompatible, cause));
-                }
-                Err(obstacle) => {
-                    order.retain(|it| *it != name);
-                    unused.push(PassedOver::new(name, obstacle.to_string()));
-                }
-            }
-        }
-        Ok(Routes { network, transports, order, unused, bind: self.bind_addresses()? })
-    }
-
-    fn bind_addresses(&self) -> Result<Vec<SocketAddr>> {
-        // The first serves IPv4 too, and the second is for a host that has no IPv6.
-        let everywhere = [(Ipv6Addr::UNSPECIFIED, 0).into(), (Ipv4Addr::UNSPECIFIED, 0).into()];
-        self.bind.as_ref().map_or(Ok(everywhere.into()), Address::resolve)
-    }
-
-    /// With where they come from.
-    fn device_names(&self) -> (Vec<String>, &'static str) {
-        let devices = self.devices.clone().map(|names| (names, BUILDER));
-        devices.or_else(|| listed(DEVICES)).unwrap_or_default()
-    }
-
-    fn fabric(&self, is_asked_for: bool) -> Result<Started> {
-        // Loading libfabric takes long, and runs much code that is not ours.
-        if !is_asked_for && !ucp_fabric::has_hardware() {
-            let reason = "there is no adapter for EFA, Slingshot or Omni-Path";
-            return Ok(Err(Obstacle::new(
-                reason,
-                "name it in UCP_TRANSPORTS to use another provider",
-            )));
-        }
-        let (devices, peer_timeout) = (self.device_names().0, self.peer_timeout);
-        let fabric = Fabric::new(&ucp_fabric::Settings { is_asked_for, devices, peer_timeout });
-        Ok(fabric.map_err(system)?.map(|it| Box::new(it) as Box<dyn Transport>))
-    }
-
-    /// With `shares_devices`, the list of devices may have been written for libfabric alone.
-    fn verbs(&self, shares_devices: bool) -> Result<Started> {
-        let (devices, origin) = self.device_names();
-        let settings = Settings {
-            devices,
-            rails: number(self.rails, "UCP_RAILS", 1..=MAX_RAILS as u8)?.unwrap_or(2),
-            traffic_class: number(self.traffic_class, "UCP_TRAFFIC_CLASS", 0..=255)?.unwrap_or(0),
-            service_level: number(self.service_level, "UCP_SERVICE_LEVEL", 0..=15)?.unwrap_or(0),
-            peer_timeout: self.peer_timeout,
-        };
-        match Verbs::new(settings) {
-            Ok(verbs) => Ok(Ok(Box::new(verbs))),
-            Err(Unstarted::Unavailable(obstacle)) => Ok(Err(obstacle)),
-            Err(Unstarted::Devices(problem)) if shares_devices => {
-                Ok(Err(Obstacle::new(format!("in {origin}: {problem}"), "name one of its devices")))
-            }
-            Err(Unstarted::Devices(problem)) => Err(invalid(format!("in {origin}: {problem}"))),
-            Err(Unstarted::System(error)) => Err(system(error)),
-        }
-    }
-
-    fn tcp(&self, has_home: bool) -> Result<Tcp> {
-        let from_env = || match setting(TCP_DRIVER).map(|it| it.trim().to_lowercase()).as_deref() {
-            None => Ok(TcpDriver::default()),
-            Some("epoll") => Ok(TcpDriver::Epoll),
-            Some("io_uring") => Ok(TcpDriver::IoUring),
-            Some(other) => Err(invalid(format!(
-                "in {TCP_DRIVER}: {other:?} is not a driver; the valid names are epoll, io_uring"
-            ))),
-        };
-        let driver = self.tcp_driver.map_or_else(from_env, Ok)?;
-        if driver == TcpDriver::IoUring && !has_home {
-            return Err(invalid("io_uring needs a progress thread or a LocalWorker".into()));
-        }
-        let tcp = Tcp::new(driver, self.peer_timeout);
-        tcp.map_err(system).map_err(|error| match driver {
-            TcpDriver::IoUring => error.because("io_uring cannot be used, so try the epoll driver"),
-            _ => error,
-        })
-    }
 }
-
-/// A transport, or why this machine cannot use it.
-type Started = Result<Box<dyn Transport>, Obstacle>;
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -374,49 +253,6 @@ impl fmt::Debug for Builder {
             .field("limits", &self.limits)
             .finish_non_exhaustive()
     }
-}
-
-/// The known names that `names` stand for, each once.
-fn choose(names: &[String], known: &[&'static str]) -> Result<Vec<&'static str>> {
-    let valid = format!("the valid names are {}", known.join(", "));
-    let mut order = Vec::new();
-    for name in names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
-        let found = known.iter().find(|known| known.eq_ignore_ascii_case(name));
-        let found =
-            found.ok_or_else(|| invalid(format!("{name:?} is not a transport; {valid}")))?;
-        if !order.contains(found) {
-            order.push(*found);
-        }
-    }
-    if order.is_empty() {
-        Err(invalid(format!("no transport is named; {valid}")))
-    } else {
-        Ok(order)
-    }
-}
-
-/// A variable that is blank counts as unset.
-fn setting(name: &str) -> Option<String> {
-    let value = env::var_os(name)?.to_string_lossy().into_owned();
-    (!value.trim().is_empty()).then_some(value)
-}
-
-/// A variable's comma-separated names, and its own.
-fn listed(name: &'static str) -> Option<(Vec<String>, &'static str)> {
-    setting(name).map(|list| (list.split(',').map(String::from).collect(), name))
-}
-
-/// What the builder was `given`, or else the variable `name`.
-fn number(given: Option<u8>, name: &str, valid: RangeInclusive<u8>) -> Result<Option<u8>> {
-    let origin =
-        if given.is_some() { format!("the builder's value for {name}") } else { name.into() };
-    let Some(text) = given.map(|it| it.to_string()).or_else(|| setting(name)) else {
-        return Ok(None);
-    };
-    text.trim().parse().ok().filter(|it| valid.contains(it)).map(Some).ok_or_else(|| {
-        let (min, max) = valid.into_inner();
-        invalid(format!("in {origin}: {text:?} is not a number from {min} to {max}"))
-    })
 }
 
 fn invalid(cause: String) -> Error {
@@ -428,7 +264,3 @@ fn system(error: io::Error) -> Error {
 }
 
 const STARTING: &str = "starting a worker";
-const TRANSPORTS: &str = "UCP_TRANSPORTS";
-const DEVICES: &str = "UCP_DEVICES";
-const BUILDER: &str = "the builder";
-const TCP_DRIVER: &str = "UCP_TCP_DRIVER";
