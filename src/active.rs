@@ -28,9 +28,9 @@ pub struct ActiveMessage<M: Mode = Shared> {
 }
 
 impl ActiveMessage {
-    /// The most bytes in a header.
+    /// The most bytes in a header: 8 KiB.
     pub const MAX_HEADER: usize = Shape::MAX.header;
-    /// The most parts in a message.
+    /// The most parts in a message: 4,096.
     pub const MAX_PARTS: usize = Shape::MAX.parts;
 }
 

@@ -10,7 +10,8 @@ use crate::{Endpoint, Key, Mode, Request, op};
 ///
 /// It is atomic against every other one on that word: from any peer over any transport, and from the
 /// window's owner. The word's address must be a multiple of its size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Atomic<T> {
     /// Adds, and wraps around.
     Add(T),

@@ -133,6 +133,11 @@ impl Batch {
         self.0.legs.iter().map(|leg| leg.entries.len()).sum()
     }
 
+    /// Whether it has no piece.
+    pub fn is_empty(&self) -> bool {
+        self.count() == 0
+    }
+
     pub(crate) fn legs(&self) -> &[Leg] {
         &self.0.legs
     }

@@ -7,6 +7,9 @@ use crate::{
 impl<M: Mode> GenericWorker<M> {
     /// Listens on the first of the address's socket addresses that can be bound. Port 0 picks a
     /// free port. Looking up a name blocks.
+    ///
+    /// # Errors
+    /// The address is malformed, its name is unknown, or none of its socket addresses can be bound.
     pub fn listen(&self, address: impl Into<Address>) -> Result<Listener<M>> {
         self.start_listening(&address.into(), None).map_err(|error| error.during("listen"))
     }
@@ -83,6 +86,11 @@ impl<M: Mode> GenericWorker<M> {
     ///
     /// Several socket addresses, a name's or a worker's, are raced in their order. One that leads
     /// anywhere but to the worker that was asked for is passed over.
+    ///
+    /// # Errors
+    /// The result's kind is [`Unreachable`](ErrorKind::Unreachable), [`Rejected`](ErrorKind::Rejected),
+    /// [`TimedOut`](ErrorKind::TimedOut), or [`Incompatible`](ErrorKind::Incompatible) if the peer has
+    /// another version or no transport in common.
     ///
     /// # Cancel safety
     /// An abort ends the endpoint. Dropping the request gives up too, unless the endpoint has a

@@ -33,6 +33,9 @@ impl Context {
 
     /// Allocates `len` zero bytes of library memory, which local peers read and write with one
     /// copy. A forked child does not inherit the bytes.
+    ///
+    /// # Errors
+    /// [`OutOfResources`](ErrorKind::OutOfResources) for more than the machine has, or with no descriptor.
     pub fn alloc(&self, len: usize) -> Result<Buffer> {
         self.allocate(len, true).map_err(|error| error.during("allocation"))
     }

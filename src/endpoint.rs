@@ -206,7 +206,8 @@ impl<M: Mode> Endpoint<M> {
         self.try_now(|protocol, peer| protocol.try_put(peer, key, offset, bytes))
     }
 
-    /// Fills `buffer` from the peer's window at `offset`.
+    /// Fills `buffer` from the peer's window at `offset`. A `Vec<u8>` takes as many bytes as its length,
+    /// whatever its capacity.
     ///
     /// # Cancel safety
     /// Aborting and dropping do the same: `buffer` is not written again, and holds unspecified bytes.

@@ -78,7 +78,7 @@ pub enum ErrorKind {
 }
 
 /// How far a failed operation got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Outcome {
     /// It had no effect on the peer, and will have none. A receive consumed nothing.

@@ -35,6 +35,7 @@ use crate::{
 /// ```
 ///
 /// Dropping it starts a [revoke](Self::revoke), and so does revoking one of its windows.
+#[must_use = "dropping a lease revokes it"]
 pub struct Lease<M: Mode = Shared> {
     leased: Arc<Leased>,
     worker: Handle<M>,

@@ -64,8 +64,12 @@ pub mod fabric {
     pub use ucp_fabric::{ProviderReport, Survey, survey};
 }
 
+pub use bytes::Bytes;
 pub use ucp_tcp::TcpDriver;
-pub use ucp_transport::{self as transport, Counter, Memory, MemoryKind, Obstacle};
+/// All that a transport of one's own needs.
+#[doc(inline)]
+pub use ucp_transport as transport;
+pub use ucp_transport::{Counter, Memory, MemoryKind, Obstacle};
 
 pub use crate::active::{ActiveMessage, ActiveQueue};
 pub use crate::address::{Address, WorkerAddress};

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use futures_core::Stream;
+use futures_core::{FusedStream, Stream};
 use parking_lot::Mutex;
 
 use crate::engine::Handle;
@@ -30,6 +30,7 @@ use crate::{Endpoint, Mode, Request, Result, Shared, WorkerId, op};
 ///     }
 /// }
 /// ```
+#[must_use = "dropping a listener stops it"]
 pub struct Listener<M: Mode = Shared> {
     worker: Handle<M>,
     id: Id,
@@ -92,6 +93,12 @@ impl<M: Mode> Stream for Listener<M> {
             *self.next.get_mut() = Some((accept, cx.waker().clone()));
         }
         polled.map(Some)
+    }
+}
+
+impl<M: Mode> FusedStream for Listener<M> {
+    fn is_terminated(&self) -> bool {
+        false
     }
 }
 

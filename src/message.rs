@@ -35,7 +35,7 @@ impl From<u64> for TagPattern {
 }
 
 /// What is known of a message apart from its bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Envelope {
     /// The sender's tag, or an active message's id.
@@ -115,6 +115,24 @@ impl AsRef<[u8]> for Message {
     }
 }
 
+impl From<Message> for Buffer {
+    fn from(message: Message) -> Self {
+        message.into_buffer()
+    }
+}
+
+impl From<Message> for Bytes {
+    fn from(message: Message) -> Self {
+        message.into_bytes()
+    }
+}
+
+impl From<Message> for Vec<u8> {
+    fn from(message: Message) -> Self {
+        message.into_vec()
+    }
+}
+
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Message").field(&self.envelope).finish()
@@ -122,7 +140,7 @@ impl fmt::Debug for Message {
 }
 
 /// A message in the buffer that its receive was given.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Received<D> {
     /// The whole buffer, with the message at its front.

@@ -14,6 +14,7 @@ use crate::{
 /// copies, atomics and ranges rather than by slices.
 ///
 /// Dropping it starts a [revoke](Self::revoke), and frees the buffer once that is over.
+#[must_use = "dropping a window revokes it"]
 pub struct Window<M: Mode = Shared> {
     /// None only while the window is being consumed.
     view: Option<View>,
@@ -37,6 +38,9 @@ impl<M: Mode> Window<M> {
     }
 
     /// Copies bytes out. A put that lands meanwhile may show in part.
+    ///
+    /// # Errors
+    /// This and the other accesses fail as [`OutOfBounds`](crate::ErrorKind::OutOfBounds) past the end.
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
         self.access("reading a window", |view| view.read(offset, into))

@@ -133,6 +133,9 @@ impl<M: Mode> GenericWorker<M> {
     }
 
     /// Lets peers that have the window's [key](Window::key) get from `buffer`, put to it, or both.
+    ///
+    /// # Errors
+    /// The system has no randomness for a key, or the worker was inherited through `fork`.
     pub fn expose(
         &self,
         buffer: impl Into<Buffer>,
@@ -185,6 +188,7 @@ impl<M: Mode> GenericWorker<M> {
     /// ```
     ///
     /// From the first call on, tasks that await requests rely on such a loop, and sleep.
+    #[must_use = "after false, sleeping misses work"]
     pub fn arm(&self) -> bool {
         self.handle.arm().unwrap_or(false)
     }

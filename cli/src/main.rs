@@ -17,7 +17,7 @@ enum Command {
     /// Shows the settings, transports and RDMA devices, and what is wrong with any or with this host.
     ///
     /// It follows the UCP_* settings, and tries each transport by connecting to itself on loopback.
-    /// It fails if a worker cannot start with these settings. Given a host on which `ucp perf` is
+    /// It fails if no transport works with these settings. Given a host on which `ucp perf` is
     /// waiting, it also says which transport reaches that, and why the others do not.
     Info(info::Args),
     /// Measures latency, bandwidth and message rate, with the options of ucx_perftest.

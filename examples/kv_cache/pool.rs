@@ -62,7 +62,7 @@ impl Pool {
             return Err("the free list does not have each block once".into());
         }
         // A lease that allows writing is refused while any other has one of its bytes.
-        self.window.lease(iter::once(0..self.window.len()), Access::Write)?;
+        _ = self.window.lease(iter::once(0..self.window.len()), Access::Write)?;
         Ok(())
     }
 }

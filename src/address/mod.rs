@@ -58,7 +58,7 @@ impl Address {
     }
 }
 
-/// Leaves out a worker address's secret.
+/// Leaves out a worker address's secret, so that form cannot be parsed again.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {

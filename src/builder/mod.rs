@@ -130,7 +130,8 @@ impl Builder {
         self
     }
 
-    /// Whether a [`Worker`] has a progress thread, as it does by default.
+    /// Whether a [`Worker`] has a progress thread, as it does by default. Without one, waiting drives only
+    /// the request's own worker, so a thread that has two such workers must drive both.
     pub fn thread(mut self, thread: bool) -> Self {
         self.thread = thread;
         self
@@ -211,6 +212,11 @@ impl Builder {
     }
 
     /// Builds a worker that can be shared between threads.
+    ///
+    /// # Errors
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a bad setting, [`Incompatible`](ErrorKind::Incompatible)
+    /// if the only transport that is allowed cannot be used, and
+    /// [`OutOfResources`](ErrorKind::OutOfResources) if descriptors or threads have run out.
     pub fn build(self) -> Result<Worker> {
         let thread = self.thread && self.network.as_ref().is_none_or(|it| it.now().is_none());
         let started = self.start(thread).and_then(|mut owner| {

@@ -73,6 +73,10 @@ impl Key {
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote.
+    ///
+    /// # Errors
+    /// [`Incompatible`](ErrorKind::Incompatible) for a key of another version, and
+    /// [`InvalidKey`](ErrorKind::InvalidKey) for any other bytes.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let error = |kind, cause| Error::new(kind, cause).during("reading a key");
         let parse = |rest: &[u8]| {
@@ -94,6 +98,18 @@ impl Key {
         };
         let malformed = || format!("these {} bytes are not a key", bytes.len());
         key.ok_or_else(|| error(ErrorKind::InvalidKey, malformed()))
+    }
+
+    /// As `check`, with the figures in the error.
+    pub(crate) fn admit(&self, access: Access, offset: usize, len: usize) -> Result<()> {
+        self.check(access, offset, len).map_err(|refusal| match refusal {
+            Refusal::Bounds => {
+                let size = self.len;
+                Error::from(refusal)
+                    .because(format_args!("{len} bytes at offset {offset}, of {size}"))
+            }
+            _ => refusal.into(),
+        })
     }
 
     #[inline]
@@ -122,7 +138,8 @@ impl From<Refusal> for Error {
         match refusal {
             Refusal::Key => Self::new(
                 ErrorKind::InvalidKey,
-                "the key was revoked, has expired or is not this peer's; ask the peer for a new one",
+                "the key was revoked or its window dropped, or it has expired or is not this peer's; \
+                 ask the peer for a new one",
             ),
             Refusal::Bounds => {
                 Self::new(ErrorKind::OutOfBounds, "the range does not lie within the window")

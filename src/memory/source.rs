@@ -9,9 +9,10 @@ use super::held::{Held, List, Owner};
 use crate::engine::Mailbox;
 use crate::{Buffer, Error, WindowRange};
 
-/// Bytes that a send or a put can own: [`Buffer`], `Vec<u8>`, [`Bytes`], a static slice, array or
+/// Bytes that a send or a put can own: [`Buffer`], `Vec<u8>`, `String`, [`Bytes`], a static slice, array or
 /// string, or a [`WindowRange`]. A `Vec`, an array or a tuple of sources is a list, whose bytes are
-/// gathered in order. The request gives back the type that it was given.
+/// gathered in order. The request gives back the type that it was given. The trait is sealed: any
+/// other owner of bytes goes through [`Buffer::adopt`] or [`Bytes::from_owner`].
 pub trait Source: Hold + Send + 'static {}
 
 /// Bytes that a receive or a get can own and write: [`Buffer`], `Vec<u8>` or a [`WindowRange`], or a
@@ -70,8 +71,9 @@ macro_rules! sources {
                 $held
             }
 
-            $(fn into_owner(self) -> Owner {
-                Owner::$owner(self)
+            $(#[allow(clippy::useless_conversion, reason = "a string needs it")]
+            fn into_owner(self) -> Owner {
+                Owner::$owner(self.into())
             })?
         }
     )*};
@@ -80,6 +82,7 @@ macro_rules! sources {
 sources! {
     for Buffer: |it| Held::of(it), Buffer;
     for Vec<u8>: |it| Held::exclusive((it.as_mut_ptr(), it.len())), Vec;
+    for String: |it| Held::shared(it.as_bytes()), Vec;
     for Bytes: |it| Held::shared(it), Bytes;
     for &'static [u8]: |it| Held::shared(it);
     for &'static str: |it| Held::shared(it.as_bytes());

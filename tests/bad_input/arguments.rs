@@ -154,7 +154,7 @@ fn a_range_or_a_word_outside_its_window_is_refused(case: &Case) {
         mentions(error, &["lease"]);
     }
     // Those that failed have kept no range.
-    window.lease([0..8, 8..64], Access::Write).unwrap();
+    _ = window.lease([0..8, 8..64], Access::Write).unwrap();
     let (key, add) = (window.key(), Atomic::Add(1_u64));
     let outside = [57, 64, MAX - 7, MAX].map(|offset| (offset, ErrorKind::OutOfBounds));
     for (offset, kind) in outside.into_iter().chain([(4, ErrorKind::InvalidInput)]) {
@@ -162,6 +162,8 @@ fn a_range_or_a_word_outside_its_window_is_refused(case: &Case) {
         fails_as(near.fetch_atomic(&key, offset, add).wait(), kind);
         fails_as(near.atomic(&key, offset, add).wait().and_then(|()| near.flush().wait()), kind);
     }
+    let beyond = fails_as(near.get(&key, 60, vec![0; 5]).wait(), ErrorKind::OutOfBounds);
+    mentions(beyond, &["5 bytes at offset 60, of 64"]);
     assert_eq!(window.revoke().wait().unwrap()[..], [0; 64]);
 }
 
@@ -214,7 +216,7 @@ fn an_address_that_is_taken_or_deaf_is_an_error<M: Build>(case: &Case) {
     drop(listener);
     let deaf = fails_as(worker.connect(address).wait(), ErrorKind::Unreachable);
     mentions(deaf, &["connect", &address.to_string(), "refused"]);
-    worker.listen(address).unwrap();
+    _ = worker.listen(address).unwrap();
 }
 
 /// Section 6.
@@ -261,7 +263,7 @@ fn any_timeout_is_allowed<M: Build>(case: &Case) {
         let mut receive = worker.tag_recv(1).timeout(Duration::from_secs(20)).timeout(time);
         // The worker sleeps, and then sets its alarm for the distant deadline.
         fails_as(worker.tag_recv(2).timeout(Duration::from_millis(2)).wait(), ErrorKind::TimedOut);
-        worker.arm();
+        _ = worker.arm();
         assert!(receive.test().is_none());
     }
 }

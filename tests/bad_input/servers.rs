@@ -25,8 +25,10 @@ pub fn tests() -> Vec<Test> {
 /// P3.1, C3.
 fn a_server_that_speaks_something_else_fails_the_connect(case: &Case) {
     let worker = case.worker();
+    let web = connect_fails(&worker, b"HTTP/1.1 400 Bad Request\r\n\r\n", false);
+    assert_eq!(web.kind(), ErrorKind::Protocol, "{web}");
+    mentions(web, &["check the port"]);
     let replies = [
-        b"HTTP/1.1 400 Bad Request\r\n\r\n".to_vec(),
         hello(),
         WELCOME.with(&[!MAGIC, VERSION, 7, 7, 8, 8]),
         WELCOME.carrying(&[MAGIC, VERSION, 7, 7, 8, 8], &[b'x'; 1025]),

@@ -105,9 +105,12 @@ fn both_sides_need_the_same_key<M: Mode>(lab: &Lab<M>) {
     let (keyed, open) = (keyed.unwrap(), open.unwrap());
     let (accept, never) = (keyed.accept(), open.accept());
     for (connect, cause) in [
-        (client.connect(keyed.local_addr()), "requires a key"),
-        (client.connect_with_key(keyed.local_addr(), "a guess"), "the key is wrong"),
-        (client.connect_with_key(keyed.local_addr(), format!("{KEY}\0")), "the key is wrong"),
+        (client.connect(keyed.local_addr()), "requires a pre-shared key"),
+        (client.connect_with_key(keyed.local_addr(), "a guess"), "the pre-shared key is wrong"),
+        (
+            client.connect_with_key(keyed.local_addr(), format!("{KEY}\0")),
+            "the pre-shared key is wrong",
+        ),
         (client.connect_with_key(open.local_addr(), KEY), "the listener has none"),
     ] {
         let text = lab.fails(connect, ErrorKind::Rejected).to_string();

@@ -24,6 +24,16 @@ fn every_source_is_sent_and_given_back<M: Mode>(lab: &Lab<M>) {
     with_ranges(a, &|make, read| check_source(lab, pair, make, read));
 }
 
+/// P1.1, A1.
+fn a_string_is_a_source_also_when_detached<M: Mode>(lab: &Lab<M>) {
+    let (a, b) = lab.pair();
+    let long = "ü".repeat(100_000);
+    assert_eq!(lab.ok(a.tag_send(1, String::from("short"))), "short");
+    a.tag_send(1, long.clone()).detach();
+    assert_eq!(Vec::from(lab.ok(b.tag_recv(1))), b"short");
+    assert!(Bytes::from(lab.ok(b.tag_recv(1))) == long);
+}
+
 /// P1.1.
 fn every_destination_is_filled_and_given_back<M: Mode>(lab: &Lab<M>) {
     let pair @ (a, _) = &lab.pair();
@@ -211,6 +221,7 @@ const MAX_LEN: usize = MIB + 5;
 
 conformance!(
     every_source_is_sent_and_given_back,
+    a_string_is_a_source_also_when_detached,
     every_destination_is_filled_and_given_back,
     the_very_buffer_comes_back,
     a_library_sized_message_converts_to_exactly_its_bytes,

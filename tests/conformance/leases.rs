@@ -108,8 +108,8 @@ fn a_lease_is_refused_exactly_if_it_may_not_be_made() {
         failed(lease(&window, range, Access::Read), ErrorKind::OutOfBounds);
     }
     // None of those has kept a byte.
-    lease(&window, 0..64, Access::Write).unwrap();
-    lease(&foreign, 0..8, Access::Write).unwrap();
+    _ = lease(&window, 0..64, Access::Write).unwrap();
+    _ = lease(&foreign, 0..8, Access::Write).unwrap();
 }
 
 /// E3, P6.1, P6.2, R4, R6: a block is recycled while its neighbour is being read and written.
@@ -191,7 +191,7 @@ fn dropping_a_lease_its_expiry_and_its_windows_revoke_each_end_it<M: Mode>(lab: 
             _ => assert_all(&lab.ok(other.revoke()), BLANK),
         }
         lab.ok(ended);
-        lease(&kept, 0..8, Access::Write).unwrap();
+        _ = lease(&kept, 0..8, Access::Write).unwrap();
         assert_stale(lab, &a, &key);
         if let Some(ended) = ending {
             assert!(!ended.is_live() && ended.ended().is_finished());

@@ -29,7 +29,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_process_that_locks_down_after_connecting_loses_no_data).only(Transport::is_shm),
         case!(a_peer_of_another_user_falls_back_to_tcp).once(),
         case!(a_peer_whose_user_cannot_be_told_falls_back_to_tcp).once(),
-        case!(a_limit_on_the_size_of_files_is_an_error_and_no_signal).once(),
+        case!(a_limit_on_the_size_of_files_costs_only_speed).once(),
         case!(another_machines_process_is_not_taken_for_a_local_one).once(),
     ]
 }
@@ -148,16 +148,14 @@ fn a_peer_whose_user_cannot_be_told_falls_back_to_tcp(case: &Case) {
 }
 
 /// N39, C2.
-fn a_limit_on_the_size_of_files_is_an_error_and_no_signal(_: &Case) {
+fn a_limit_on_the_size_of_files_costs_only_speed(_: &Case) {
     setrlimit(Resource::Fsize, Rlimit { current: Some(MIB as u64), maximum: Some(MIB as u64) })
         .unwrap();
     let worker = Shared::build(Builder::new().bind(ANY_PORT)).unwrap();
-    mentions(
-        fails_as(worker.alloc(1), ErrorKind::OutOfResources),
-        &["file size limit", "ulimit -f"],
-    );
     let endpoint = worker.connect(worker.address().unwrap()).wait().unwrap();
     mentions(&crate::harness::passed_over(&endpoint)[0], &["shm", "ulimit -f"]);
+    let send = endpoint.tag_send(1, pattern::fill(worker.alloc(2 * MIB).unwrap(), 6));
+    assert!(worker.tag_recv(1).wait().unwrap()[..] == send.wait().unwrap()[..]);
 }
 
 /// P3.3. A clone of this machine has its boot id, and other processes under the same ids.

@@ -123,7 +123,7 @@ fn user_code_of_a_local_worker_may_call_the_library_and_panic(case: &Case) {
     let worker = case.builder().spin(Duration::ZERO).build_local().unwrap();
     let host = Host::start(case, 0);
     let endpoint = host.connect(&worker);
-    worker.arm();
+    _ = worker.arm();
     for hook in [Hook::Waker, Hook::Owner] {
         HANDLES.set(Some((worker.clone(), endpoint.clone())));
         let _request = hook.set(&endpoint, || {

@@ -7,7 +7,10 @@ use rustix::thread::{MembarrierCommand, membarrier};
 use ucp::Obstacle;
 
 pub fn problems() -> Vec<Obstacle> {
-    [descriptors(), backlog(), ptrace(), barrier(), processors()].into_iter().flatten().collect()
+    [descriptors(), file_size(), backlog(), ptrace(), barrier(), processors()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn descriptors() -> Option<Obstacle> {
@@ -17,6 +20,12 @@ fn descriptors() -> Option<Obstacle> {
         reason,
         "for hundreds of peers, raise `ulimit -n`, or LimitNOFILE under systemd",
     ))
+}
+
+fn file_size() -> Option<Obstacle> {
+    let limit = getrlimit(Resource::Fsize).current?;
+    let reason = format!("files are limited to {limit} bytes, and shared memory counts as one");
+    Some(Obstacle::new(reason, "set `ulimit -f unlimited`"))
 }
 
 fn backlog() -> Option<Obstacle> {

@@ -4,10 +4,10 @@ mod host;
 mod report;
 mod text;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ucp::LocalWorker;
 
-use self::report::{Report, Server};
+use self::report::{Report, Server, State, Transport};
 use crate::{console, perf};
 
 #[derive(clap::Args)]
@@ -25,12 +25,14 @@ pub struct Args {
     json: bool,
 }
 
-/// Fails if no worker can start or the server cannot be reached, but only after the report, which helps
+/// Fails if no worker can start, no transport works or the server cannot be reached, but only after the report, which helps
 /// to mend that.
 pub fn run(args: &Args) -> Result<()> {
     let worker = LocalWorker::new();
     let mut report = Report::gather(worker.as_ref().ok());
     let outcome = worker.map_err(Into::into).and_then(|worker| {
+        let works = |it: &Transport| matches!(it.state, State::Usable { .. });
+        ensure!(report.transports.iter().any(works), "no transport works");
         if let Some(host) = &args.host {
             report.server = Some(perf::probe(&worker, (host.as_str(), args.port), Server::of)?);
         }

@@ -25,8 +25,10 @@ impl Handshake {
     /// went to, and the others at these ports. With no settings it only takes a connection, and then
     /// waits for another client.
     pub fn propose(&self, settings: Option<&Settings>) -> Result<Vec<u16>> {
+        let server = self.0.peer_addr().context(PEER_GONE)?;
         let verdict = self.write(&settings).and_then(|()| self.read::<Result<Vec<u16>, String>>());
-        let verdict = verdict.context("no answer from a ucp perf server")?;
+        let verdict =
+            verdict.with_context(|| format!("no answer from a ucp perf server at {server}"))?;
         let ports = verdict.map_err(|reason| anyhow!("the server refused the run: {reason}"))?;
         ensure!(
             ports.len() + 1 == settings.map_or(1, |it| it.threads),
@@ -79,7 +81,7 @@ impl Handshake {
             }
             result => ensure!(result.context(PEER_GONE)? > 0, PEER_GONE),
         }
-        Ok(serde_json::from_slice(&line)?)
+        serde_json::from_slice(&line).context("something else is talking, so check the port")
     }
 }
 

@@ -1,6 +1,6 @@
 //! `ucp info`, on a machine with or without RDMA.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
@@ -83,6 +83,7 @@ fn json_has_the_same_facts_also_after_a_failure() {
 fn a_low_limit_is_a_problem_with_a_remedy() {
     let mut command = Command::new("sh");
     command.args(["-c", "ulimit -n 200 && exec \"$0\" info", env!("CARGO_BIN_EXE_ucp")]);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let text = run(command).expect_success().concat();
     assert!(
         text.contains("may open 200 descriptors") && text.contains("raise `ulimit -n`"),

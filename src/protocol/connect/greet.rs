@@ -98,7 +98,7 @@ impl Protocol {
         let connecting = Party { worker, nonce: u128::from_le_bytes(*nonce) };
         let transcript = Transcript { key, connecting, listening };
         if !transcript.verify(Prover::Connecting, proof) {
-            self.reject(id, "the key is wrong");
+            self.reject(id, "the pre-shared key is wrong");
             return Ok(());
         }
         self.peers[id].say(Frame::Proof {}, &transcript.prove(Prover::Listening))?;

@@ -261,6 +261,11 @@ impl Protocol {
 
     pub(super) fn handshake_failed(&mut self, id: Id, error: Error) {
         match &mut self.peers[id].handshake().stage {
+            &mut Stage::Scouting(endpoint, Scouting::Dialled)
+                if error.kind() == ErrorKind::Protocol =>
+            {
+                self.scout_failed(endpoint, id, error.because("check the port"));
+            }
             &mut Stage::Scouting(endpoint, _) => self.scout_failed(endpoint, id, error),
             // If it is the first socket that has failed, the next step finds that again.
             stage @ (Stage::Probing(_) | Stage::Confirming(_))

@@ -122,7 +122,11 @@ impl Protocol {
                 if goal.worker.is_some_and(|it| it.0 != listening.worker) {
                     return Err(another_worker());
                 }
-                let needed = || rejected("the listener requires a key, and none was given");
+                let needed = || {
+                    rejected(
+                        "the listener requires a pre-shared key or its worker's address, and neither was given",
+                    )
+                };
                 self.answer_challenge(id, scout, goal.key.ok_or_else(needed)?, listening)
             }
             (Frame::Proof {}, Scouting::Proving(transcript)) => {
@@ -135,7 +139,7 @@ impl Protocol {
             (Frame::Welcome { magic: MAGIC, worker, secret, .. }, step) => match step {
                 Scouting::Dialled if goal.worker.is_some() => Err(another_worker()),
                 Scouting::Dialled if goal.key.is_some() => {
-                    Err(rejected("a key was given, and the listener has none"))
+                    Err(rejected("a pre-shared key was given, and the listener has none"))
                 }
                 Scouting::Proving(_) => Err(rejected("the listener did not prove the key")),
                 Scouting::Trusting(proved) if *proved != worker => Err(out_of_place()),

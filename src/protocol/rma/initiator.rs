@@ -152,7 +152,7 @@ impl Protocol {
         bytes: &[u8],
     ) -> Result<bool, Error> {
         self.try_now(Verb::Put, peer, bytes.len(), |this| {
-            key.check(Access::Write, offset, bytes.len())?;
+            key.admit(Access::Write, offset, bytes.len())?;
             let bytes = Span::new(bytes);
             if this.peers[peer].rails.exist()
                 && let Some(taken) = this.put_copy(peer, key, offset, bytes)
@@ -185,7 +185,7 @@ impl Protocol {
         data: Held,
     ) -> Id {
         let len = data.len();
-        let allowed = key.check(direction.access(), offset, len).map_err(Error::from);
+        let allowed = key.admit(direction.access(), offset, len);
         if let Some(error) = allowed.err().or_else(|| self.peers[peer].refusal.clone()) {
             return self.refuse(direction.verb(), Some(peer), data, error);
         }

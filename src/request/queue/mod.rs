@@ -206,6 +206,7 @@ impl<O: Queued, M: Mode> CompletionQueue<O, M> {
     /// On a worker with no thread, tasks rely on the loop from then on. Each queue, and the worker
     /// itself, may be armed by a thread of its own. A loop that also tests requests outside its
     /// queues must [arm the worker](GenericWorker::arm) too, and watch its descriptor.
+    #[must_use = "after false, sleeping misses results"]
     pub fn arm(&mut self) -> bool {
         // A forked child shares the descriptor with its parent, and must not silence it.
         if std::mem::take(&mut self.busy) || !self.ended.is_empty() || self.worker.is_inherited() {

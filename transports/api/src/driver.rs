@@ -118,7 +118,9 @@ pub trait Socket: Lane {
 /// A transport to which an endpoint can upgrade.
 ///
 /// The listening side makes an offer, the connecting side answers it, and then each finishes, in
-/// that order. An error at any step passes the transport over, with the error as the reason.
+/// that order. An error at any step passes the transport over, with the error as the reason. Each
+/// step's bytes must stay under 1 KiB. The library then sends a secret over the lane, which proves
+/// that it leads to the same peer.
 pub trait Transport: Driver {
     /// Starts a lane, and returns the bytes for the peer's `answer`.
     fn offer(&mut self) -> io::Result<(Box<dyn Opening>, Vec<u8>)>;

@@ -46,7 +46,8 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    /// Starts a frame from its lead word. The lane then fills in at least `header.count` words.
+    /// Sets the kind, the word count and the length from a lead word, and `done` to zero. The lane then
+    /// checks the length, and fills in at least `header.count` words.
     #[inline]
     pub fn start(&mut self, lead: u64) {
         self.header.kind = lead as u8;

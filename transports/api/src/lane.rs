@@ -50,10 +50,14 @@ pub trait Lane: Any + Send {
     }
 
     /// Describes the front frame in `frame`, and returns whether there is one to work on. It stays
-    /// in front until a `read` reaches its end, or until `skip`.
+    /// in front until a `read` reaches its end, or until `skip`; either ends an empty one.
+    ///
+    /// Each call fills in all of `frame`, with how much has been read, since it may be a new value.
+    /// After a report of its driver, the worker keeps calling this until it returns false.
     ///
     /// # Errors
-    /// The lane has ended. Every frame that arrived before has been returned.
+    /// The lane has ended. Every frame that arrived before has been returned. An error from
+    /// [`malformed`](crate::malformed) blames the peer's protocol, and any other counts as its loss.
     fn peek(&mut self, frame: &mut Incoming) -> io::Result<bool>;
 
     /// Moves the next bytes of the front frame's payload, and returns their number. A payload of
@@ -182,7 +186,8 @@ pub struct Traits {
     pub chunk: usize,
     /// Whether frames arrive unannounced unless the lane is parked.
     pub polled: bool,
-    /// Whether the peer can still read a frame that has gone, after this process has exited.
+    /// Whether the peer can still read a frame that has gone, after this process has exited. If so, a
+    /// dropped worker need not wait for the peer's confirmation.
     pub durable: bool,
     /// Whether the lane gives direct access to the peer's memory.
     pub direct: Option<Direct>,
@@ -204,7 +209,7 @@ impl Direct {
 }
 
 impl Traits {
-    /// The bound on [`eager`](Self::eager).
+    /// The bound on [`eager`](Self::eager): 64 KiB.
     pub const MAX_EAGER: usize = 64 << 10;
 }
 

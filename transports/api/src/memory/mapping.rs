@@ -27,7 +27,7 @@ impl Mapping {
             let text = format!(
                 "{len} bytes of shared memory is over the file size limit of {limit}; raise `ulimit -f`"
             );
-            return Err(io::Error::new(io::ErrorKind::OutOfMemory, text));
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, text));
         }
         let fd = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         fs::ftruncate(&fd, len as u64)?;

@@ -10,6 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use memmap2::MmapMut;
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
 
@@ -86,7 +87,13 @@ impl Pool {
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, text));
         }
         let mut state = self.0.state.lock();
-        let (extent, warm) = state.take(len.max(1).next_multiple_of(ALIGNMENT))?;
+        let (extent, warm) = match state.take(len.max(1).next_multiple_of(ALIGNMENT)) {
+            // Private memory is only slower, as a `Vec` is.
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                return MmapMut::map_anon(len).map(Memory::adopt);
+            }
+            taken => taken?,
+        };
         let ptr = state.arenas[&extent.arena].mapping.as_ptr().wrapping_add(extent.offset);
         drop(state);
         if warm && zeroed {
