@@ -30,6 +30,8 @@ pub fn tests() -> Vec<Test> {
         case!(a_peer_of_another_user_falls_back_to_tcp).once(),
         case!(a_peer_whose_user_cannot_be_told_falls_back_to_tcp).once(),
         case!(a_limit_on_the_size_of_files_costs_only_speed).once(),
+        case!(private_library_memory_is_packed_zeroed_and_not_inherited).once(),
+        case!(memory_is_shared_while_the_limit_on_files_allows_an_arena).only(Transport::is_shm),
         case!(another_machines_process_is_not_taken_for_a_local_one).once(),
     ]
 }
@@ -149,13 +151,65 @@ fn a_peer_whose_user_cannot_be_told_falls_back_to_tcp(case: &Case) {
 
 /// N39, C2.
 fn a_limit_on_the_size_of_files_costs_only_speed(_: &Case) {
-    setrlimit(Resource::Fsize, Rlimit { current: Some(MIB as u64), maximum: Some(MIB as u64) })
-        .unwrap();
+    limit_files(MIB);
     let worker = Shared::build(Builder::new().bind(ANY_PORT)).unwrap();
     let endpoint = worker.connect(worker.address().unwrap()).wait().unwrap();
     mentions(&crate::harness::passed_over(&endpoint)[0], &["shm", "ulimit -f"]);
     let send = endpoint.tag_send(1, pattern::fill(worker.alloc(2 * MIB).unwrap(), 6));
     assert!(worker.tag_recv(1).wait().unwrap()[..] == send.wait().unwrap()[..]);
+}
+
+/// N39, P8.1, P9.3.
+fn private_library_memory_is_packed_zeroed_and_not_inherited(_: &Case) {
+    limit_files(MIB);
+    let context = ucp::Context::new();
+    let dirty = |len| {
+        let mut buffer = context.alloc(len).unwrap();
+        assert!(buffer[..len.min(MIB)].iter().chain(&buffer[len - 8..]).all(|byte| *byte == 0));
+        buffer[..len.min(MIB)].fill(1);
+        buffer[len - 8..].fill(1);
+        buffer
+    };
+    let [before, after] = [dirty(8), dirty(8)];
+    assert_eq!(before.as_ptr().addr().abs_diff(after.as_ptr().addr()), 64);
+    let maps = fs::read_to_string("/proc/self/smaps").unwrap();
+    let holds_it = |line: &str| {
+        let mut bounds = line.split(['-', ' ']).map_while(|it| usize::from_str_radix(it, 16).ok());
+        bounds
+            .next()
+            .zip(bounds.next())
+            .is_some_and(|(a, b)| (a..b).contains(&after.as_ptr().addr()))
+    };
+    let flags = maps.lines().skip_while(|it| !holds_it(it)).find(|it| it.starts_with("VmFlags"));
+    assert!(flags.unwrap().contains(" dc"), "{flags:?}");
+
+    // More than stays warm is freed, up to the middle of a page.
+    let rest = dirty(64 * MIB - 128);
+    let (large, last) = (dirty(300 * MIB + 64), dirty(64));
+    drop(large);
+    drop(dirty(300 * MIB + 64));
+    assert!([before, after, rest, last].iter().all(|it| it[..8] == [1; 8]));
+}
+
+/// N39, R5. The fourth arena would otherwise be larger than the first three.
+fn memory_is_shared_while_the_limit_on_files_allows_an_arena(case: &Case) {
+    limit_files(100 * MIB);
+    let (target, worker) = (case.worker::<Local>(), case.worker::<Shared>());
+    let _held = [(); 3].map(|()| target.alloc(64 * MIB).unwrap());
+    let window = target.expose(target.alloc(64 * MIB).unwrap(), ucp::Access::ReadWrite).unwrap();
+    let listener = target.listen(ANY_PORT).unwrap();
+    let mut connect = worker.connect(listener.local_addr());
+    let _accepted = listener.accept().wait().unwrap();
+    let endpoint = eventually("connected", || (target.progress(), connect.test()).1).unwrap();
+    let mut first = endpoint.get(&window.key(), 0, vec![0; 8]);
+    eventually("the key has been used", || (target.progress(), first.test()).1).unwrap();
+    endpoint.put(&window.key(), 0, b"in").wait().unwrap();
+    endpoint.flush().timeout(Duration::from_secs(10)).wait().unwrap();
+}
+
+fn limit_files(bytes: usize) {
+    let limit = Some(bytes as u64);
+    setrlimit(Resource::Fsize, Rlimit { current: limit, maximum: limit }).unwrap();
 }
 
 /// P3.3. A clone of this machine has its boot id, and other processes under the same ids.

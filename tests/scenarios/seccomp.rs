@@ -11,7 +11,11 @@ use crate::harness::skip;
 
 /// Has these calls fail with `EPERM`, in this thread and those that it starts.
 pub fn deny(calls: &[c_long]) {
-    install(calls, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, libc::SECCOMP_RET_ALLOW, 0);
+    fail(calls, libc::EPERM);
+}
+
+pub fn fail(calls: &[c_long], errno: i32) {
+    install(calls, libc::SECCOMP_RET_ERRNO | errno as u32, libc::SECCOMP_RET_ALLOW, 0);
 }
 
 /// How often this thread has made each system call, by number.

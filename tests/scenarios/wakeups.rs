@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_request_that_ended_after_it_was_looked_at_forbids_sleep),
         case!(progress_by_another_task_wakes_the_one_that_armed),
         case!(the_descriptor_of_a_worker_with_a_thread_goes_quiet),
+        case!(a_wake_up_for_which_the_kernel_had_no_memory_is_sent_again).only(Transport::is_shm),
         each_worker!(one_blocked_thread_is_always_woken),
         case!(threads_that_share_a_worker_are_always_woken),
         case!(threads_that_share_a_worker_with_no_thread_are_always_woken)
@@ -282,6 +283,26 @@ fn a_socket_that_a_user_accepts_behind_the_sleeping_threads_back_is_watched(case
         let accepted = std::iter::repeat_with(|| accept.test()).flatten().next().unwrap();
         endpoints.push((accepted.unwrap(), connect.wait().unwrap()));
     }
+}
+
+/// P3.1. Only the thread that posts is short of memory.
+fn a_wake_up_for_which_the_kernel_had_no_memory_is_sent_again(case: &Case) {
+    let (sleeper, sender) = (sleepy(case).build_local().unwrap(), sleepy(case).build().unwrap());
+    let listener = sleeper.listen(crate::harness::case::ANY_PORT).unwrap();
+    let connect = sender.connect(listener.local_addr());
+    let _accepted = listener.accept().wait().unwrap();
+    let endpoint = drive(&sleeper, connect).unwrap();
+    drive(&sleeper, endpoint.flush()).unwrap();
+    let receive = sleeper.tag_recv(1);
+    arm(&sleeper);
+    let sending = thread::spawn(move || {
+        crate::seccomp::fail(&[libc::SYS_sendmsg], libc::ENOBUFS);
+        endpoint.tag_send(1, b"up").detach();
+        endpoint
+    });
+    let _endpoint = sending.join().unwrap();
+    assert!(child::is_readable(&sleeper, Duration::from_secs(10)));
+    assert_eq!(receive.wait().unwrap()[..], *b"up");
 }
 
 /// Returns once the worker is armed and its descriptor is quiet.

@@ -67,7 +67,7 @@ pub fn memory(field: &str) -> usize {
 }
 
 /// Asserts that the process comes to rest: that within a few runs of `idle` there is one in which its
-/// threads go to sleep at most `sleeps` times in all, and use under 1% of a core.
+/// threads go to sleep at most `sleeps` times in all, and do not spin. An emulator takes 1 ms to wake one.
 #[track_caller]
 pub fn assert_rests(sleeps: i64, mut idle: impl FnMut(Duration)) {
     let mut seen = Vec::new();
@@ -76,7 +76,7 @@ pub fn assert_rests(sleeps: i64, mut idle: impl FnMut(Duration)) {
         idle(INTERVAL);
         let (after, elapsed) = (usage(), start.elapsed());
         let (slept, cpu) = (after.0 - before.0, after.1 - before.1);
-        if elapsed >= INTERVAL && slept <= sleeps && cpu < INTERVAL / 100 {
+        if elapsed >= INTERVAL && slept <= sleeps && cpu < INTERVAL / 20 {
             return;
         }
         seen.push((slept, cpu, elapsed));

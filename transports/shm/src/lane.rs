@@ -1,11 +1,13 @@
 //! The lane: two rings, the grants in each direction, and the wake-ups.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::time::Instant;
 
+use rustix::io::Errno;
 use rustix::net::{Shutdown, shutdown};
 use ucp_transport::sync::{AtomicU64, fence};
 use ucp_transport::{
@@ -28,6 +30,8 @@ pub struct ShmLane {
     reader: Reader,
     /// A frame was refused since the last one went, so parking must ask for a wake-up on space.
     refused: bool,
+    /// The kernel had no memory for the last wake-up.
+    owes_wake: Cell<bool>,
     /// Why the lane will end, once its ring is empty.
     ended: Option<io::Error>,
     token: Option<Token>,
@@ -63,6 +67,7 @@ impl ShmLane {
             writer: Writer::default(),
             reader: Reader::default(),
             refused: false,
+            owes_wake: Cell::new(false),
             ended: None,
             token: None,
             grants: Grants::default(),
@@ -102,9 +107,25 @@ impl ShmLane {
     #[cold]
     fn wake(&self, parked: &AtomicU64) {
         parked.store(0, Relaxed);
+        self.send_wake();
+    }
+
+    fn send_wake(&self) {
         // A full socket has wake-ups in it already, and a broken one is noticed by reading.
-        let _ = self.link.channel.send(Note::Wake, &[]);
+        let failure = self.link.channel.send(Note::Wake, &[]).err();
+        let errno = failure.as_ref().and_then(Errno::from_io_error);
+        self.owes_wake.set(matches!(errno, Some(Errno::NOBUFS | Errno::NOMEM)));
+        if self.owes_wake.get() {
+            // Changing a watch allocates nothing, so it cannot fail in the same way.
+            let _ = self.ask_for_notice();
+        }
         self.doorbell.ring();
+    }
+
+    /// Has `notify` called soon: epoll reports a socket that is writable, and `notify` takes that
+    /// interest back.
+    fn ask_for_notice(&self) -> io::Result<()> {
+        self.watch_channel(Epoll::WRITABLE).inspect(|()| self.home.doorbell.ring())
     }
 
     #[inline(always)]
@@ -177,19 +198,16 @@ impl ShmLane {
     #[cold]
     fn look_for_arena(&mut self, ticket: &Ticket) -> Result<(), Denied> {
         self.read_notes();
-        // That may have taken a wake-up, which epoll would then not report. It does report a socket
-        // that is writable, and `notify` takes that interest back.
-        self.watch_channel(Epoll::WRITABLE);
-        self.home.doorbell.ring();
+        // That may have taken a wake-up, which epoll would then not report.
+        if let Err(error) = self.ask_for_notice() {
+            self.ended.get_or_insert(error);
+        }
         if self.ended.is_some() && !self.remote.knows(ticket) { Err(Denied::Gone) } else { Ok(()) }
     }
 
-    fn watch_channel(&mut self, interest: u8) {
-        if let Some(token) = self.token
-            && let Err(error) = self.home.epoll.watch(self.link.channel.as_fd(), token, interest)
-        {
-            self.ended.get_or_insert(error);
-        }
+    fn watch_channel(&self, interest: u8) -> io::Result<()> {
+        let watch = |token| self.home.epoll.watch(self.link.channel.as_fd(), token, interest);
+        self.token.map_or(Ok(()), watch)
     }
 }
 
@@ -209,8 +227,13 @@ impl Lane for ShmLane {
     }
 
     fn notify(&mut self, hint: u8) {
-        if hint & (Epoll::WRITABLE | Epoll::HUNG_UP) == Epoll::WRITABLE {
-            self.watch_channel(Epoll::READABLE);
+        if hint & (Epoll::WRITABLE | Epoll::HUNG_UP) == Epoll::WRITABLE
+            && let Err(error) = self.watch_channel(Epoll::READABLE)
+        {
+            self.ended.get_or_insert(error);
+        }
+        if self.owes_wake.get() {
+            self.send_wake();
         }
         self.read_notes();
         if self.ended.is_none() && self.link.process.as_ref().is_some_and(is_readable) {

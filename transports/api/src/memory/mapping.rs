@@ -4,7 +4,7 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::OwnedFd;
 
-use memmap2::{Advice, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapRaw, UncheckedAdvice};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::process::{Resource, getrlimit};
 
@@ -40,7 +40,34 @@ impl Mapping {
         if !fs::fcntl_get_seals(fd)?.contains(SealFlags::SHRINK) {
             return Err(malformed("shared memory that is not sealed against shrinking"));
         }
-        let map = MmapRaw::map_raw(fd)?;
+        Self::new(MmapRaw::map_raw(fd)?)
+    }
+
+    /// Zero bytes that no peer can map.
+    pub(super) fn private(len: usize) -> io::Result<Self> {
+        Self::new(MmapMut::map_anon(len)?.into())
+    }
+
+    /// Zeroes a range of a private mapping, and gives back the pages that lie wholly in it.
+    ///
+    /// # Safety
+    /// The range lies in the mapping, and nothing else uses it.
+    pub(super) unsafe fn discard(&self, offset: usize, len: usize) -> io::Result<()> {
+        let (page, end) = (rustix::param::page_size(), offset + len);
+        let first = offset.next_multiple_of(page).min(end);
+        let last = (end / page * page).max(first);
+        // SAFETY: all three parts lie in the range, which is the caller's alone.
+        unsafe {
+            self.as_ptr().add(offset).write_bytes(0, first - offset);
+            self.as_ptr().add(last).write_bytes(0, end - last);
+            if first < last {
+                self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, first, last - first)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn new(map: MmapRaw) -> io::Result<Self> {
         map.advise(Advice::DontFork)?;
         Ok(Self { map: ManuallyDrop::new(map), process: Process::current() })
     }

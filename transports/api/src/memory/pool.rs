@@ -10,7 +10,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use memmap2::MmapMut;
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
 
@@ -31,7 +30,7 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    arenas: BTreeMap<u32, Arc<Arena>>,
+    arenas: BTreeMap<u32, Backing>,
     made: u32,
     /// Free ranges that still have their pages, and old contents.
     warm: Extents,
@@ -65,6 +64,47 @@ impl AsFd for Arena {
     }
 }
 
+#[derive(Clone)]
+enum Backing {
+    Shared(Arc<Arena>),
+    /// Where the limit on the size of files allows no memfd. It is only slower, as a `Vec` is.
+    Private(Arc<Mapping>),
+}
+
+impl Backing {
+    /// Has `wanted` bytes, or else the `needed` if only so many can be shared.
+    fn new(wanted: usize, needed: usize) -> io::Result<Self> {
+        for size in [wanted, needed] {
+            match Mapping::create("ucp-arena", size) {
+                Ok((mapping, fd)) => return Ok(Self::Shared(Arc::new(Arena { mapping, fd }))),
+                Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Self::Private(Arc::new(Mapping::private(needed)?)))
+    }
+
+    fn mapping(&self) -> &Mapping {
+        match self {
+            Self::Shared(arena) => &arena.mapping,
+            Self::Private(mapping) => mapping,
+        }
+    }
+
+    /// Zeroes a range, and gives its pages back.
+    ///
+    /// # Safety
+    /// The range lies in the mapping, and nothing else uses it.
+    unsafe fn punch(&self, Extent { offset, len, .. }: Extent) -> io::Result<()> {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        match self {
+            Self::Shared(arena) => Ok(fallocate(&arena.fd, flags, offset as u64, len as u64)?),
+            // SAFETY: the caller's promise.
+            Self::Private(mapping) => unsafe { mapping.discard(offset, len) },
+        }
+    }
+}
+
 impl Default for Pool {
     fn default() -> Self {
         let machine = rustix::system::sysinfo();
@@ -87,14 +127,8 @@ impl Pool {
             return Err(io::Error::new(io::ErrorKind::OutOfMemory, text));
         }
         let mut state = self.0.state.lock();
-        let (extent, warm) = match state.take(len.max(1).next_multiple_of(ALIGNMENT)) {
-            // Private memory is only slower, as a `Vec` is.
-            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                return MmapMut::map_anon(len).map(Memory::adopt);
-            }
-            taken => taken?,
-        };
-        let ptr = state.arenas[&extent.arena].mapping.as_ptr().wrapping_add(extent.offset);
+        let (extent, warm) = state.take(len.max(1).next_multiple_of(ALIGNMENT))?;
+        let ptr = state.arenas[&extent.arena].mapping().as_ptr().wrapping_add(extent.offset);
         drop(state);
         if warm && zeroed {
             // SAFETY: the extent lies in a mapped arena, and was just taken for this caller alone.
@@ -112,7 +146,10 @@ impl Pool {
     /// The arena in which `bytes` lie, if it is one of this pool's.
     pub fn arena_of(&self, bytes: Span<'_>) -> Option<Arc<Arena>> {
         let state = self.0.state.lock();
-        state.arenas.values().find(|arena| arena.offset_of(bytes).is_some()).cloned()
+        state.arenas.values().find_map(|backing| match backing {
+            Backing::Shared(arena) if arena.offset_of(bytes).is_some() => Some(arena.clone()),
+            _ => None,
+        })
     }
 }
 
@@ -126,12 +163,13 @@ impl State {
             return Ok((extent, false));
         }
         // Growing by half keeps the arenas few, however much is allocated.
-        let mapped: usize = self.arenas.values().map(|arena| arena.mapping.size()).sum();
-        let size = len.max(mapped / 2).next_multiple_of(ARENA_STEP);
-        let (mapping, fd) = Mapping::create("ucp-arena", size)?;
+        let mapped: usize = self.arenas.values().map(|arena| arena.mapping().size()).sum();
+        let [wanted, needed] = [len.max(mapped / 2), len].map(|it| it.next_multiple_of(ARENA_STEP));
+        let backing = Backing::new(wanted, needed)?;
+        let size = backing.mapping().size();
         self.made = self.made.wrapping_add(1);
         let arena = self.made;
-        self.arenas.insert(arena, Arc::new(Arena { mapping, fd }));
+        self.arenas.insert(arena, backing);
         if size > len {
             self.cold.add(Extent { arena, offset: len, len: size - len });
         }
@@ -141,7 +179,7 @@ impl State {
     /// Records that a range reads as zero, and retires its arena if all of that does.
     fn add_cold(&mut self, extent: Extent) {
         let merged = self.cold.add(extent);
-        if merged.len == self.arenas[&extent.arena].mapping.size() {
+        if merged.len == self.arenas[&extent.arena].mapping().size() {
             self.cold.remove(merged);
             self.arenas.remove(&extent.arena);
         }
@@ -166,8 +204,8 @@ impl Drop for Allocation {
         while state.warm.total() > WARM_LIMIT {
             let Some(extent) = state.warm.take_largest() else { break };
             let arena = state.arenas[&extent.arena].clone();
-            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            let punch = || fallocate(&arena.fd, flags, extent.offset as u64, extent.len as u64);
+            // SAFETY: the extent is this arena's, and is neither allocated nor on a list.
+            let punch = || unsafe { arena.punch(extent) };
             // A gigabyte takes a tenth of a second, for which no worker should wait.
             if parking_lot::MutexGuard::unlocked(&mut state, punch).is_err() {
                 state.warm.add(extent);
